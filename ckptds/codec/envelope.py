@@ -1,0 +1,133 @@
+"""The wrapper that marks every blob with its kind, its format version and a checksum.
+
+A blob is the msgpack map `{"ckptds": kind, "version": n, "body": ..., "checksum": 8 bytes}`, in that order. The
+checksum is XXH3-64 of all bytes before its own key. Every format version keeps this wrapper, which is how a newer
+blob is told from one whose version byte was damaged.
+"""
+
+import io
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Protocol, TypeVar
+
+import msgpack
+from xxhash import xxh3_64, xxh3_64_digest
+
+from ckptds.codec.spans import FileSpan, Span, as_view, blocks
+from ckptds.codec.spans import BytesLike as BytesLike
+from ckptds.errors import CorruptBlobError
+
+FORMAT_VERSION = 1
+
+# For each kind: what users call it, and what opens it.
+_KINDS = {
+    "value": ("an encoded value", "ckptds.codec.decode"),
+    "tensor": ("a tensor", "ckptds.parse_tensor"),
+    "state": ("an iterator state", "DatasetIterator.restore_state"),
+    "dataset": ("a wrapped dataset", "ckptds.unwrap_dataset"),
+    "checkpoint": ("a checkpoint file", "CheckpointStore.restore"),
+    "records": ("a saved dataset or a cache file", "Dataset.load"),
+}
+
+_MAGIC = b"\x84\xa6ckptds"
+_HEADS = {kind: _MAGIC + b"".join(map(msgpack.packb, (kind, "version", FORMAT_VERSION, "body"))) for kind in _KINDS}
+_ANY_HEAD = re.compile(_MAGIC + rb"[\xa1-\xbf]([a-z_]{1,31})\xa7version([\x00-\x7f])\xa4body")
+_LONGEST_HEAD = 64
+_CHECKSUM_KEY = b"\xa8checksum\xc4\x08"
+_TAIL_SIZE = len(_CHECKSUM_KEY) + 8
+
+_SpanT = TypeVar("_SpanT", memoryview, FileSpan)
+
+
+class UnsupportedBlobError(CorruptBlobError):
+    """The blob is whole, but reading it takes a newer ckptds, another package or another platform."""
+
+
+class Piece(Protocol):
+    """A run of bytes whose length is known before they are laid out. `bytes` aside, they come from `view`."""
+
+    def __len__(self) -> int: ...
+
+    def view(self) -> memoryview: ...
+
+
+def seal(kind: str, body: bytes) -> bytes:
+    """Return the blob of this kind around `body`, which is one packed msgpack value."""
+    content = _HEADS[kind] + body
+    return b"".join((content, _CHECKSUM_KEY, xxh3_64_digest(content)))
+
+
+def seal_pieces(kind: str, pieces: Sequence[bytes | Piece]) -> bytes:
+    """As `seal`, for a body in pieces, each of which is copied once."""
+    if len(pieces) == 1 and isinstance(pieces[0], bytes):
+        return seal(kind, pieces[0])
+    # BytesIO fills a bytes object that nobody else holds in place, and hands it back without a copy.
+    out = io.BytesIO(bytes(len(_HEADS[kind]) + sum(map(len, pieces)) + _TAIL_SIZE))
+    write_sealed(out.write, kind, pieces)
+    return out.getvalue()
+
+
+def write_sealed(write: Callable[[bytes | memoryview], object], kind: str, pieces: Iterable[bytes | Piece]) -> None:
+    """As `seal_pieces`, but pass the blob to `write` a block at a time."""
+    checksum = xxh3_64()
+    for piece in (_HEADS[kind], *pieces):
+        for block in blocks(memoryview(piece) if isinstance(piece, bytes) else piece.view()):
+            checksum.update(block)
+            write(block)
+    write(_CHECKSUM_KEY + checksum.digest())
+
+
+def unseal(blob: BytesLike, kind: str, *other_kinds: str) -> memoryview:
+    """Return the verified body of a blob of one of the given kinds."""
+    view = as_view(blob)
+    head = _HEADS[kind]
+    if view[: len(head)] == head and view[-_TAIL_SIZE:] == _CHECKSUM_KEY + xxh3_64_digest(view[:-_TAIL_SIZE]):
+        return view[len(head) : -_TAIL_SIZE]
+    return unseal_span(view, kind, *other_kinds)
+
+
+def unseal_span(span: _SpanT, kind: str, *other_kinds: str) -> _SpanT:
+    """As `unseal`, also for a blob that stays in its file."""
+    found = _verify(span)
+    if found != kind and found not in other_kinds:
+        what, opener = _KINDS[found]
+        raise CorruptBlobError(f"expected {_KINDS[kind][0]}, but this is {what}. Open it with {opener}.")
+    return span[len(_HEADS[found]) : -_TAIL_SIZE]
+
+
+def kind_of(blob: BytesLike) -> str:
+    """Return the kind of a blob, after verifying it."""
+    return _verify(as_view(blob))
+
+
+def _verify(span: Span) -> str:
+    start = span[:_LONGEST_HEAD].tobytes()
+    head = _ANY_HEAD.match(start)
+    if head is None:
+        if not start:
+            raise CorruptBlobError("the blob is empty.")
+        raise CorruptBlobError(f"this is not a ckptds blob, or its start is damaged: it begins with {start[:16]!r}.")
+    kind, version = head[1].decode(), head[2][0]
+    if kind == "records":  # A record file only begins with a blob, whose body is nil.
+        span = span[: head.end() + 1 + _TAIL_SIZE]
+    upgrade = f"has format version {version}, and this ckptds reads up to {FORMAT_VERSION}"
+    if span[-_TAIL_SIZE:].tobytes() != _CHECKSUM_KEY + _checksum(span[:-_TAIL_SIZE]):
+        doubt = f" It also says that it {upgrade}; if that is right, upgrade ckptds." * (version > FORMAT_VERSION)
+        raise CorruptBlobError(
+            f"the blob is damaged or cut short: its checksum does not match its {len(span)} bytes. "
+            f"Use another copy.{doubt}"
+        )
+    if version > FORMAT_VERSION:
+        raise UnsupportedBlobError(f"the blob {upgrade}. To read it, upgrade ckptds.")
+    if kind not in _KINDS:
+        raise UnsupportedBlobError(f"the blob is of kind {kind!r}, which is unknown here. To read it, upgrade ckptds.")
+    if head[0] != _HEADS[kind]:
+        raise CorruptBlobError("the blob's kind or format version is malformed.")
+    return kind
+
+
+def _checksum(span: Span) -> bytes:
+    checksum = xxh3_64()
+    for block in blocks(span):
+        checksum.update(block)
+    return checksum.digest()
