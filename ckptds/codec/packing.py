@@ -123,6 +123,8 @@ class _Packer:
             return (_LOWERERS.get(kind) or _find_lowerer(value))(self, value, depth)
         except Refusal as refusal:
             raise _Unpackable(str(refusal)) from None
+        except RecursionError:
+            raise _Unpackable("it is nested too deep for what is left of Python's call stack") from None
 
     def lower_all(self, container: Any, items: Collection[Any], depth: int, step: Callable[[Any, int], str]) -> Any:
         if depth >= MAX_DEPTH:

@@ -57,7 +57,7 @@ class _Unpacker:
             scanner.feed(data)
             scanner.skip()
             del scanner
-        # A limit of 0 bytes would not do to keep msgpack's own timestamps out, so they come as a type of ours.
+        # msgpack's own timestamp extension bypasses the hook. We write none; one that is there reads as an int.
         value = msgpack.unpackb(
             data, ext_hook=self.on_ext, list_hook=self.on_list, object_hook=self.on_map, timestamp=2
         )
@@ -194,7 +194,7 @@ _BUILDERS: dict[Tag, Callable[[_Unpacker, list[Any]], Any]] = {
     Tag.SCALAR: _Unpacker.scalar,
     Tag.NUMPY_STR: lambda _, fields: np.str_(_only(str, fields)),
     Tag.NUMPY_BYTES: lambda _, fields: np.bytes_(_only(bytes, fields)),
-    Tag.DTYPE: lambda _, fields: build_dtype(*fields[:1]) if len(fields) == 1 else build_dtype(None),
+    Tag.DTYPE: lambda _, fields: build_dtype(fields[0] if len(fields) == 1 else None),
     Tag.DATE: _plain(stdlib.build_date),
     Tag.TIME: _plain(stdlib.build_time),
     Tag.DATETIME: _plain(stdlib.build_datetime),
