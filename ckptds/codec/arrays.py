@@ -14,6 +14,8 @@ Array: TypeAlias = "np.ndarray[Any, Any]"
 
 # A record with object fields is stored without its padding, so nothing in the blob pays for that memory.
 MAX_RECORD_INFLATION = 16
+# Nor does anything pay for items of no width, though comparing or printing them takes time and memory.
+MAX_EMPTY_ITEMS = 2**20
 
 # An x87 long double has 10 bytes of value. The rest of its 12 or 16 is whatever was in memory.
 _PADDED_TYPES = (np.longdouble, np.clongdouble) if np.finfo(np.longdouble).nmant == 63 else ()
@@ -69,8 +71,10 @@ def columns(array: Array, path: str = "") -> Iterator[tuple[str, Array]]:
             yield from columns(array[name], f"{path}[{name!r}]")
 
 
-def check_text(array: Array) -> None:
-    """Refuse fixed-width strings that Python could not turn into `str`."""
+def check_items(array: Array) -> None:
+    """Refuse fixed-width strings that Python could not turn into `str`, and too many items of no width."""
+    if not array.itemsize and array.size > MAX_EMPTY_ITEMS:
+        raise Refusal(f"an array has more than {MAX_EMPTY_ITEMS} items of no width")
     if array.dtype.kind not in "UV":
         return
     checked = 0
@@ -110,7 +114,7 @@ def array_from_bytes(dtype: DType, shape: tuple[int, ...], parts: Sequence[Span]
                 filled += len(block)
         if filled != size:
             raise Refusal("an array's data is cut short")
-        check_text(array)
+    check_items(array)
     return array
 
 
@@ -138,5 +142,5 @@ def array_from_columns(dtype: DType, shape: tuple[int, ...], given: list[Any]) -
         if (target.dtype, target.shape) != (column.dtype, column.shape):
             raise Refusal("a record's columns do not fit its dtype and shape")
         target[...] = column
-    check_text(array)
+    check_items(array)
     return array

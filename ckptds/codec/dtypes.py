@@ -28,6 +28,7 @@ def describe_dtype(dtype: DType, depth: int = 0) -> Any:
         raise Refusal(f"its dtype is nested more than {MAX_DTYPE_DEPTH} deep")
     if dtype.metadata:
         raise Refusal("its dtype has metadata. Drop it with array.view(array.dtype.str)")
+    _check_width(dtype)
     if dtype.subdtype is not None:
         return {"base": describe_dtype(dtype.subdtype[0], depth + 1), "shape": list(dtype.subdtype[1])}
     if dtype.names is not None:
@@ -80,15 +81,22 @@ def build_dtype(description: Any, depth: int = 0) -> DType:
         case str() if len(description) < 64:
             return _build_named(description)
         case {"base": base, "shape": shape}:
-            return np.dtype((build_dtype(base, depth + 1), checked_shape(shape)))
+            return _check_width(np.dtype((build_dtype(base, depth + 1), checked_shape(shape))))
         case {"fields": list(fields), "itemsize": int(itemsize), "aligned": bool(aligned), "record": bool(record)}:
-            dtype = _build_record(fields, itemsize, aligned, depth)
+            dtype = _check_width(_build_record(fields, itemsize, aligned, depth))
             return np.dtype((np.record, dtype)) if record else dtype
         case {"coerce": bool(), "na_object": None | float() | str()} if depth == 0:
             return _build_strings(description)
         case {"coerce": bool()} if depth == 0 and len(description) == 1:
             return _build_strings(description)
     raise Refusal("a dtype is not described in a known way")
+
+
+def _check_width(dtype: DType) -> DType:
+    """Refuse what numpy would loop over, for as long as a shape says, with no bytes to bound the loop."""
+    if not dtype.itemsize and (dtype.hasobject or (dtype.subdtype is not None and 0 not in dtype.shape)):
+        raise Refusal("a dtype has a field of no width that holds objects or a subarray")
+    return dtype
 
 
 def checked_shape(shape: Any) -> tuple[int, ...]:
@@ -104,10 +112,8 @@ def _build_record(fields: list[Any], itemsize: int, aligned: bool, depth: int) -
     layout: Any = {"names": [], "formats": [], "offsets": [], "titles": [], "itemsize": itemsize}
     for field in fields:
         match field:
-            case [str(name), description, int(offset)]:
-                title = None
-            case [str(name), description, int(offset), str(title)]:
-                pass
+            case [str(name), description, int(offset), *titles] if list(map(type, titles)) in ([], [str]):
+                title = titles[0] if titles else None
             case _:
                 raise Refusal("a field is not a name, a dtype and an offset")
         dtype = build_dtype(description, depth + 1)

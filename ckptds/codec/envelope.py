@@ -13,8 +13,8 @@ from typing import Protocol, TypeVar
 import msgpack
 from xxhash import xxh3_64, xxh3_64_digest
 
-from ckptds.codec.spans import FileSpan, Span, as_view, blocks
 from ckptds.codec.spans import BytesLike as BytesLike
+from ckptds.codec.spans import FileSpan, Span, as_view, blocks
 from ckptds.errors import CorruptBlobError
 
 FORMAT_VERSION = 1

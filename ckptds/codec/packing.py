@@ -198,7 +198,7 @@ class _Packer:
         if array.dtype.type is not type(value):
             raise Refusal(_subclass_reason(type(value), array.dtype.type))
         # Where both are 64 bits, long and long long have equal dtypes, yet are different scalar types.
-        twin = [array.dtype.char] if array.dtype.char in "qQ" else []
+        twin = [array.dtype.char] if type(value) in (np.longlong, np.ulonglong) else []
         # A scalar may be in a set, whose members are reordered, and chunks may not be.
         return [_TAGS[Tag.SCALAR], self.description(array.dtype), self.content(value, array, depth, MAX_LENGTH), *twin]
 
@@ -210,7 +210,7 @@ class _Packer:
         """Return an array's bytes, the number of chunks that hold them, its items or its columns."""
         dtype = array.dtype
         if not dtype.hasobject:
-            arrays.check_text(array)
+            arrays.check_items(array)
             if array.nbytes <= inline_size:
                 return array.tobytes() if arrays.is_dense(dtype) else arrays.canonical_bytes(array)
             flat = array.reshape(-1) if array.flags.c_contiguous else array.squeeze()
@@ -219,7 +219,7 @@ class _Packer:
             return len(starts)
         if dtype.names is not None:
             arrays.check_inflation(dtype)
-            arrays.check_text(array)
+            arrays.check_items(array)
             paths = dict(arrays.columns(array))
             return self.lower_all(value, list(paths.values()), depth, lambda _, index: list(paths)[index])
         items = array.reshape(-1).tolist()

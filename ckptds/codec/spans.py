@@ -45,8 +45,9 @@ def as_view(blob: BytesLike) -> memoryview:
     """Return the bytes of any bytes-like object as one flat view, copying only if they are not contiguous."""
     if type(blob) is bytes:
         return memoryview(blob)
-    if isinstance(blob, np.ndarray) and blob.dtype.kind not in "SV" and blob.dtype not in (np.uint8, np.int8):
-        raise TypeError(f"a blob must be bytes-like, such as bytes or a uint8 array, not an array of {blob.dtype}")
+    # numpy lends out the memory of anything, even of text or of pointers.
+    if isinstance(blob, np.ndarray | np.generic) and blob.dtype.str[:2] not in ("|u", "|i", "|S", "|V"):
+        raise TypeError(f"a blob must be bytes-like, such as bytes or a uint8 array, not numpy data of {blob.dtype}")
     try:
         view = memoryview(blob)  # type: ignore[arg-type, unused-ignore]
     except TypeError:

@@ -107,9 +107,9 @@ def named_tuple_type(name: str, fields: tuple[str, ...]) -> Any:
     if not all(type(word) is str and len(word) <= 255 for word in (name, *fields)):
         raise Refusal("a named tuple's name or fields are not strings of at most 255 characters")
     try:
-        made: Any = collections.namedtuple(name, fields, rename=True)  # type: ignore[misc]
+        made = collections.namedtuple(name, fields, rename=True)  # type: ignore[misc]
+        if made._fields == fields:
+            return made
     except (ValueError, SyntaxError):
-        made = None
-    if made is None or made._fields != fields:
-        raise Refusal("a named tuple's name or fields are not identifiers")
-    return made
+        pass
+    raise Refusal("a named tuple's name or fields are not identifiers")

@@ -139,7 +139,7 @@ class _Unpacker:
     def scalar(self, fields: list[Any]) -> Any:
         description, content, *twin = fields
         array = self.array([description, [], content])
-        if twin in (["q"], ["Q"]) and array.dtype == twin[0]:
+        if twin and _only(str, twin) in ("q", "Q") and array.dtype == twin[0]:
             return array.view(twin[0])[()]
         if twin or array.dtype.kind in "OT":
             raise Refusal("a scalar's type is unknown")

@@ -42,7 +42,7 @@ class RecordWriter:
         packed_header = pack_value(header)
         self._file = AtomicFile(path)
         # Beside the file, because the system's temporary folder is often memory.
-        self._index = tempfile.SpooledTemporaryFile(BLOCK_SIZE, dir=self._file.path.parent)  # noqa: SIM115
+        self._index = tempfile.SpooledTemporaryFile(BLOCK_SIZE, dir=str(self._file.path.parent))  # noqa: SIM115
         self._close_index = weakref.finalize(self, _close_quietly, self._index)
         self._digest = xxh3_128()
         self._frames = 0
@@ -105,7 +105,7 @@ class RecordFile:
             self._count, self._index_start, self.digest = self._read_ends()
             index = self._span[self._index_start : -_FOOTER.size - _CHECKSUM_SIZE]
             self._page = functools.lru_cache(_CACHED_PAGES)(functools.partial(_read_page, index))
-            self.header = self._read_frame(0)
+            self.header = self._read_frame(0, index[: _FRAME_BOUNDS.size].tobytes())
         except BaseException:
             file.close()
             raise
@@ -117,7 +117,11 @@ class RecordFile:
         """Return a new copy of element `index`, counted from 0."""
         if not 0 <= index < self._count:
             raise IndexError(f"{self.name} has {self._count} records, so there is no record {index}.")
-        return self._read_frame(int(index) + 1)
+        number = int(index) + 1
+        page, slot = divmod(number, _PAGE_FRAMES)
+        with self._lock:
+            offsets = self._page(page)
+        return self._read_frame(number, offsets[slot * _OFFSET.size : slot * _OFFSET.size + _FRAME_BOUNDS.size])
 
     def close(self) -> None:
         self._file.close()
@@ -137,12 +141,10 @@ class RecordFile:
             f"cannot read {self.name}: the file is cut short, or its end is damaged. Copy or write it again."
         )
 
-    def _read_frame(self, number: int) -> Any:
-        page, slot = divmod(number, _PAGE_FRAMES)
+    def _read_frame(self, number: int, bounds: bytes) -> Any:
+        start, end = _FRAME_BOUNDS.unpack(bounds) if len(bounds) == _FRAME_BOUNDS.size else (0, 0)
+        in_bounds = len(_MARK) <= start < end <= self._index_start
         with self._lock:
-            offsets = self._page(page)[slot * _OFFSET.size :][: _FRAME_BOUNDS.size]
-            start, end = _FRAME_BOUNDS.unpack(offsets) if len(offsets) == _FRAME_BOUNDS.size else (0, 0)
-            in_bounds = len(_MARK) <= start < end <= self._index_start
             frame = memoryview(FileSpan(self._file, range(start, end)).tobytes() if in_bounds else b"")
         try:
             packed = frame[:-_CHECKSUM_SIZE]
@@ -154,6 +156,6 @@ class RecordFile:
             raise type(error)(f"cannot read {what} of {self.name}: {error}") from None
 
 
-def _read_page(index: FileSpan, page: int) -> memoryview:
+def _read_page(index: FileSpan, page: int) -> bytes:
     """Return the starts of a page of frames, and the end of the last."""
-    return memoryview(index[page * _PAGE_FRAMES * _OFFSET.size :][: (_PAGE_FRAMES + 1) * _OFFSET.size].tobytes())
+    return index[page * _PAGE_FRAMES * _OFFSET.size :][: (_PAGE_FRAMES + 1) * _OFFSET.size].tobytes()

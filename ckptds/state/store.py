@@ -18,6 +18,8 @@ from ckptds.errors import CheckpointError, CheckpointWarning, CorruptBlobError
 # The first number counts saves. It, not the step or the clock, says which file is newest, so that a run that was
 # rolled back resumes from where it is now.
 _FILE_NAME = re.compile(r"checkpoint-([0-9]+)-step-([0-9]+)\.ckpt")
+# Pruning reads a larger file again only if it seems to have changed.
+_ALWAYS_VERIFIED_SIZE = 4 * 2**20
 
 
 class _Resumable(Protocol):
@@ -57,7 +59,7 @@ class CheckpointStore:
             raise ValueError(f"directory must be a local or mounted folder, not the URL {directory!r}.")
         self.directory = Path(directory).expanduser().absolute()
         self.keep = None if keep is None else _whole_number("keep", keep, least=1)
-        # Files that we wrote or read, which pruning need not read again while they are unchanged.
+        # The files that were whole when we wrote or read them, and how they looked then.
         self._whole: dict[Path, tuple[int, ...]] = {}
 
     def __repr__(self) -> str:
@@ -159,7 +161,7 @@ class CheckpointStore:
 
     def _verify(self, path: Path) -> None:
         signature = _signature(path)
-        if self._whole.get(path) != signature:
+        if self._whole.get(path) != signature or path.stat().st_size <= _ALWAYS_VERIFIED_SIZE:
             with path.open("rb") as file:
                 unseal_span(whole_file(file), "checkpoint")
             self._whole[path] = signature
