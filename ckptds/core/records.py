@@ -41,7 +41,8 @@ class RecordWriter:
     def __init__(self, path: str | os.PathLike[str], header: object) -> None:
         packed_header = pack_value(header)
         self._file = AtomicFile(path)
-        # Beside the file, because the system's temporary folder is often memory.
+        self._offsets = bytearray()
+        # Offsets overflow to here: beside the file, because the system's temporary folder is often memory.
         self._index = tempfile.SpooledTemporaryFile(BLOCK_SIZE, dir=str(self._file.path.parent))  # noqa: SIM115
         self._close_index = weakref.finalize(self, _close_quietly, self._index)
         self._digest = xxh3_128()
@@ -57,7 +58,7 @@ class RecordWriter:
     def commit(self) -> None:
         try:
             self._file.write(b"")  # Says why, if the file is no longer open.
-            self._index.write(_OFFSET.pack(self._size))
+            self._index.write(self._offsets + _OFFSET.pack(self._size))
             self._index.seek(0)
             while block := self._index.read(BLOCK_SIZE):
                 self._file.write(block)
@@ -76,7 +77,11 @@ class RecordWriter:
         try:
             self._file.write(packed)
             self._file.write(checksum)
-            self._index.write(_OFFSET.pack(self._size))
+            self._offsets += _OFFSET.pack(self._size)
+            if len(self._offsets) >= BLOCK_SIZE:
+                self._index.write(self._offsets)
+                self._index.flush()  # Left in a buffer, they would be written again by a forked child.
+                self._offsets.clear()
             self._digest.update(checksum)
             self._size += len(packed) + _CHECKSUM_SIZE
             self._frames += 1

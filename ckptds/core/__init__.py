@@ -1,0 +1,1 @@
+"""What every operator builds on: stages and cursors, replay, identity, keyed randomness, nested elements."""

@@ -1,0 +1,102 @@
+"""Digests of in-memory data that are the same in every process, whatever the layout, dict order or hash seed.
+
+What is hashed is part of the blob format.
+"""
+
+import contextlib
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import msgpack
+import numpy as np
+import xxhash
+
+from ckptds.codec.values import pack_value
+from ckptds.errors import NotSerializableError
+
+MAX_BYTES = 16 * 2**20
+"""Arrays and strings that are larger than this, together, are sampled."""
+MAX_ITEMS = 65_536
+"""Longer containers are sampled."""
+_BLOCKS, _BLOCK_BYTES = 256, 4096
+_MAX_NESTING = 32
+_SCALARS = frozenset({type(None), bool, int, float, str, bytes})
+
+
+def content_digest(value: Any, max_items: int = MAX_ITEMS) -> str:
+    return _Hasher(max_items).digest(value, MAX_BYTES, 0).hex()
+
+
+def evenly(length: int, count: int) -> Sequence[int]:
+    """Up to `count` indices spread over `range(length)`, with the first and the last among them."""
+    return range(length) if length <= count else [i * (length - 1) // (count - 1) for i in range(count)]
+
+
+class _Hasher:
+    def __init__(self, max_items: int) -> None:
+        self.max_items = max_items
+        self.visits_left = 8 * max_items  # Bounds the work on deep, shared or cyclic containers.
+
+    def digest(self, value: Any, budget: int, depth: int) -> bytes:
+        self.visits_left -= 1
+        if isinstance(value, np.ndarray):
+            parts = self._array(value, budget, depth)
+        elif isinstance(value, list | tuple | dict | set | frozenset):
+            parts = [b"%s %d" % (_container_name(value), len(value))]
+            if depth < _MAX_NESTING and self.visits_left > 0:
+                parts += self._container(value, budget, depth + 1)
+        else:
+            parts = [_scalar(value)]
+        return xxhash.xxh3_64_digest(b"".join(parts))
+
+    def _container(self, value: Any, budget: int, depth: int) -> list[bytes]:
+        if isinstance(value, list | tuple):
+            return self._items(value, budget, depth)
+        keys = sorted(value) if set(map(type, value)) in ({str}, {int}) else sorted(value, key=content_digest)
+        parts = self._items(keys, budget, depth)
+        return parts + self._items([value[key] for key in keys], budget, depth) if isinstance(value, dict) else parts
+
+    def _items(self, items: Any, budget: int, depth: int) -> list[bytes]:
+        chosen = [items[i] for i in evenly(len(items), self.max_items)]
+        if _SCALARS.issuperset(map(type, chosen)):
+            with contextlib.suppress(OverflowError, ValueError):
+                return [xxhash.xxh3_64_digest(msgpack.packb(item)) for item in chosen]
+        return [self.digest(item, max(budget // len(chosen), _BLOCK_BYTES), depth) for item in chosen]
+
+    def _array(self, array: np.ndarray[Any, Any], budget: int, depth: int) -> list[bytes]:
+        dtype = array.dtype
+        parts = [repr(array.shape).encode()]
+        if dtype.names:
+            return parts + [name.encode() + self.digest(array[name], budget, depth + 1) for name in dtype.names]
+        parts.append(str(dtype).encode())
+        flat = array.reshape(-1) if array.flags.c_contiguous and dtype.itemsize else array.flat
+        if dtype.hasobject or dtype.kind == "T":
+            return parts + (self._items(flat, budget, depth + 1) if depth < _MAX_NESTING else [])
+        blocks = [slice(None)]
+        if array.nbytes > budget:
+            size = max(_BLOCK_BYTES // dtype.itemsize, 1)
+            count = min(_BLOCKS, max(budget // _BLOCK_BYTES, 2))
+            blocks = [slice(start, start + size) for start in evenly(array.size - size + 1, count)]
+        for block in blocks:
+            piece = flat[block]
+            if dtype.char in "gG":  # Long doubles carry padding bytes that may hold anything.
+                piece = piece.astype(np.complex128)
+            parts.append(xxhash.xxh3_64_digest(piece.tobytes()))
+        return parts
+
+
+def _container_name(value: Any) -> bytes:
+    kind = next(kind for kind in (list, tuple, dict, set, frozenset) if isinstance(value, kind))
+    return (kind.__name__ + "".join(getattr(value, "_fields", ()))).encode()
+
+
+def _scalar(value: Any) -> bytes:
+    if type(value) is float:
+        return b"float" + struct.pack("<d", value)
+    if type(value) is range:
+        return pack_value(("range", value.start, value.stop, value.step))
+    try:
+        return pack_value(value)
+    except NotSerializableError:
+        return type(value).__qualname__.encode()

@@ -1,0 +1,229 @@
+"""Reading snapshots by their layouts alone: checking those that come from a blob, and seeing where each stage stands."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import msgpack
+
+from ckptds.codec.values import unpack_value
+from ckptds.core.context import Key
+from ckptds.core.description import Node, Scope
+from ckptds.core.layout import FINISHED, Kind, Layout, Snapshot
+from ckptds.core.snapshot import BIG_INT, Foreign, Frozen, Held, Parts
+from ckptds.core.stage import MAX_DEPTH
+from ckptds.errors import CorruptBlobError
+
+_MAX_COUNT_BYTES = 64
+_MAX_PLAIN_NESTING = 8
+
+
+def _extension(code: int, data: bytes) -> int:
+    if code != BIG_INT or len(data) > _MAX_COUNT_BYTES:
+        raise ValueError("an unknown extension type")
+    return int.from_bytes(data, "big", signed=True)
+
+
+def unpack(data: Any) -> Any:
+    """Plain msgpack, with arrays as tuples."""
+    try:
+        return msgpack.unpackb(data, use_list=False, ext_hook=_extension, unicode_errors="surrogatepass")
+    except (ValueError, TypeError, OverflowError, msgpack.UnpackException) as error:
+        raise CorruptBlobError(f"the state is malformed: {error or type(error).__name__}") from None
+
+
+def is_count(value: Any) -> bool:
+    return type(value) is int and value >= 0
+
+
+def _is_plain(value: Any, depth: int = 0) -> bool:
+    if type(value) is tuple:
+        return depth < _MAX_PLAIN_NESTING and all(_is_plain(item, depth + 1) for item in value)
+    return value is None or type(value) in (bool, int, str, bytes)
+
+
+def _expect(sound: bool, node: Node) -> None:
+    if not sound:
+        raise CorruptBlobError(f"the state of {node.name} is malformed.")
+
+
+def _tuple(raw: Any, node: Node, length: int | None = None) -> tuple[Any, ...]:
+    _expect(type(raw) is tuple and length in (None, len(raw)), node)
+    return tuple(raw)
+
+
+class SnapshotReader:
+    """Turns what `SnapshotWriter` packed back into snapshots, refusing whatever does not fit the layouts."""
+
+    def __init__(self, scopes: list[Scope]) -> None:
+        self.scopes = scopes
+
+    def read(self, node: Node, raw: Any, in_mark: bool = False, depth: int = 0) -> Snapshot:
+        while node.operator.layout is None and None in node.inputs:
+            node = node.inputs[None]
+        layout = node.operator.layout
+        if raw is None:
+            return None
+        _expect(layout is not None and depth <= MAX_DEPTH, node)
+        return self._fields(node, layout or {}, raw, in_mark, depth + 1)
+
+    def _fields(self, node: Node, layout: Layout, raw: Any, in_mark: bool, depth: int) -> Snapshot:
+        items = (raw,) if len(layout) == 1 else _tuple(raw, node, len(layout))
+        fields = []
+        for kind, item in zip(layout.values(), items, strict=True):
+            read: Any = self._field if isinstance(kind, Kind) else self._fields
+            fields.append(read(node, kind, item, in_mark, depth))
+        return fields[0] if len(layout) == 1 else tuple(fields)
+
+    def _field(self, node: Node, kind: Kind, raw: Any, in_mark: bool, depth: int) -> Any:
+        match kind:
+            case Kind.COUNT | Kind.PASSES:
+                _expect(is_count(raw), node)
+            case Kind.TEXT:
+                _expect(type(raw) is str, node)
+            case Kind.PLAIN:
+                _expect(_is_plain(raw), node)
+            case Kind.VALUE | Kind.FOREIGN:
+                _expect(type(raw) is bytes, node)
+                return (Frozen if kind is Kind.VALUE else Foreign)(node.op, partial(unpack_value, raw), raw)
+            case Kind.INPUT:
+                return self.read(node.inputs[None], raw, in_mark, depth)
+            case Kind.HELD:
+                return self._held(node, raw, in_mark, depth)
+            case Kind.CURRENT:
+                _expect(_tuple(raw, node, 2)[1] is not FINISHED, node)
+                return self._keyed(node, raw, in_mark, depth)
+            case Kind.INPUTS:
+                return tuple([self._keyed(node, pair, in_mark, depth) for pair in _tuple(raw, node)])
+            case Kind.INNERS:
+                return tuple(
+                    [None if slot is None else self._inner(node, slot, in_mark, depth) for slot in _tuple(raw, node)]
+                )
+            case Kind.PARTS:
+                total, listed = _tuple(raw, node, 2)
+                _expect(is_count(total), node)
+                known = {_tuple(part, node, 3)[0]: part for part in _tuple(listed, node) if _is_part(part, total)}
+                _expect(len(known) == len(listed), node)
+                return Parts(total, _LazyParts(known, partial(self._inner, node, in_mark=in_mark, depth=depth)))
+        return raw
+
+    def _keyed(self, node: Node, raw: Any, in_mark: bool, depth: int) -> tuple[Key, Snapshot]:
+        key, state = _tuple(raw, node, 2)
+        _expect(type(key) in (int, str) and key in node.inputs, node)
+        return key, state if state is FINISHED else self.read(node.inputs[key], state, in_mark, depth)
+
+    def _inner(self, node: Node, raw: Any, in_mark: bool, depth: int) -> tuple[int, Scope, Snapshot]:
+        index, number, state = _tuple(raw, node, 3)
+        _expect(is_count(index) and is_count(number) and number < len(self.scopes), node)
+        return index, self.scopes[number], self.read(self.scopes[number].node, state, in_mark, depth)
+
+    def _held(self, node: Node, raw: Any, in_mark: bool, depth: int) -> Held:
+        count, ended, witness, listed, now = _tuple(raw, node, 5)
+        _expect(
+            is_count(count) and type(ended) is bool and _is_plain(witness) and (in_mark or type(listed) is bytes), node
+        )
+        marks = []
+        for mark in _tuple(listed if in_mark else unpack(listed), node):
+            index, state = _tuple(mark, node, 2)
+            _expect(is_count(index) and index <= count, node)
+            marks.append((index, self.read(node.inputs[None], state, True, depth)))
+        if in_mark and marks:
+            _expect(type(now) is bytes, node)
+            return Held(count, ended, witness, tuple(marks), None, now)
+        return Held(count, ended, witness, tuple(marks), self.read(node.inputs[None], now, in_mark, depth))
+
+
+def _is_part(part: Any, total: int) -> bool:
+    return type(part) is tuple and len(part) == 3 and is_count(part[0]) and part[0] < total
+
+
+class _LazyParts(Mapping[int, tuple[Scope, Snapshot]]):
+    """Reads a part only when it is asked for, so that a rank's work does not grow with the other ranks' parts."""
+
+    def __init__(self, raw: dict[int, Any], read: Any) -> None:
+        self._raw = raw
+        self._read = read
+
+    def __getitem__(self, index: int) -> tuple[Scope, Snapshot]:
+        _, scope, state = self._read(self._raw[index])
+        return scope, state
+
+    def __contains__(self, index: object) -> bool:
+        return index in self._raw
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._raw)
+
+    def __len__(self) -> int:
+        return len(self._raw)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+class Station(NamedTuple):
+    """Where one stage stands in a snapshot."""
+
+    node: Node
+    epoch: tuple[int, ...]
+    """Shorter than the stage's own epoch if a `repeat` downstream is not running."""
+    status: str
+    """One of "waiting" (not started), "running", "finished", and "indexed" (read by index, with no position)."""
+    progress: dict[str, Any]
+    """The snapshot's counts and texts, by their names in the layout."""
+    holds: bool
+    """It holds elements that a restore reads again."""
+    inputs: dict[Key, Station]
+    inners: Mapping[int, tuple[Scope, Snapshot]]
+
+
+def locate(node: Node, state: Snapshot, epoch: tuple[int, ...], *, oldest: bool = False, status: str = "") -> Station:
+    """Where each stage stands: now or, with `oldest`, as far back as a restore would go."""
+    status = status or ("waiting" if state is None else "finished" if state is FINISHED else "running")
+    layout = node.operator.layout
+    states: dict[Key, Snapshot] = {}
+    progress: dict[str, Any] = {}
+    inners: Mapping[int, tuple[Scope, Snapshot]] = {}
+    holds, input_epoch = False, epoch
+    if layout is None:
+        states[None] = state
+    for name, kind, item in _items(layout, state) if layout and status == "running" else ():
+        if kind in (Kind.COUNT, Kind.PASSES, Kind.TEXT):
+            progress[name] = item
+            if kind is Kind.PASSES:
+                input_epoch = (*epoch, max(item - 1, 0))
+        elif kind is Kind.INPUT:
+            states[None] = item
+        elif kind is Kind.HELD:
+            progress["read"], holds = item.count, bool(item.marks)
+            states[None] = item.marks[0][1] if oldest and item.marks else item.now
+        elif kind is Kind.INPUTS:
+            states = dict(item)
+        elif kind is Kind.CURRENT:
+            keys = list(node.inputs)
+            states = dict.fromkeys(keys[: keys.index(item[0])], FINISHED) | dict([item])
+        elif kind is Kind.INNERS:
+            inners = {slot[0]: slot[1:] for slot in item if slot is not None}
+        elif kind is Kind.PARTS:
+            inners = item.known
+    inherited = "indexed" if layout and not _follows_inputs(layout) else "" if status == "running" else status
+    inputs = {
+        key: locate(child, states.get(key), input_epoch, oldest=oldest, status=inherited)
+        for key, child in node.inputs.items()
+    }
+    return Station(node, epoch, status, progress, holds, inputs, inners)
+
+
+def _items(layout: Layout, state: Snapshot) -> Iterator[tuple[str, Kind, Any]]:
+    for (name, kind), item in zip(layout.items(), (state,) if len(layout) == 1 else state, strict=True):
+        if isinstance(kind, Kind):
+            yield name, kind, item
+        else:
+            yield from _items(kind, item)
+
+
+def _follows_inputs(layout: Layout) -> bool:
+    kinds = (Kind.INPUT, Kind.HELD, Kind.INPUTS, Kind.CURRENT)
+    return any(kind in kinds if isinstance(kind, Kind) else _follows_inputs(kind) for kind in layout.values())

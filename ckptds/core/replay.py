@@ -1,0 +1,133 @@
+"""The one way in which a stage gets back the elements it holds: it reads them again, from a mark in its input."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ckptds.core.context import Context
+from ckptds.core.cursor import END, Cursor, Nothing, U, require
+from ckptds.core.layout import Snapshot
+from ckptds.core.snapshot import Held, Mark, digest_of
+from ckptds.errors import MismatchError
+
+_LONGEST_WALK = 1024
+"""During a replay, a saved mark further ahead than this is reached by opening the input anew."""
+
+
+class AstrayError(MismatchError):
+    """A replay did not arrive where the saved run stood."""
+
+
+class Holder(Cursor[U]):
+    """A cursor that holds elements of its input.
+
+    It reads them with `read`, keeps `mark` as it was just after reading the oldest one that it holds, and passes that
+    to `held` for its snapshot. In `start` it calls `resume` with a function that reads those elements again.
+    """
+
+    input: Cursor[Any] = Nothing()
+    stride: float = 1
+    """How many elements are read between marks. A mark costs a snapshot, and a longer stride a longer replay."""
+    count = 0
+    """How many elements of the input have passed."""
+    ended = False
+    mark: Mark | None = None
+    _saved: Held | None = None
+    _reach: float = math.inf
+
+    def open_input(self, ctx: Context, state: Snapshot) -> Cursor[Any]:
+        return self.stage.input.open(ctx, state)
+
+    def read(self) -> Any:
+        """The input's next element, or END."""
+        if self.ended:
+            return END
+        mark = self.mark
+        if mark is None or self.count - mark[0] >= self.stride:
+            self.mark = (self.count, self.input.snapshot())
+        element = next(self.input.elements, END)
+        if element is END:
+            self.ended = True
+        else:
+            self.count += 1
+        return element
+
+    def leave_mark(self) -> Mark:
+        self.mark = (self.count, self.input.snapshot())
+        return self.mark
+
+    def seek(self, index: int) -> bool:
+        """Move forward to just before element `index`, leaving the mark that reading would have left. False if it ends."""
+        if self._saved is not None:
+            nearest = max((mark for mark in self._saved.marks if mark[0] <= index), key=_index, default=None)
+            require(nearest is not None and self.count <= index <= nearest[0] + self._reach, self.stage)
+            if nearest is not None and nearest[0] - self.count > _LONGEST_WALK:
+                self.rewind(nearest)
+        if index > self.count and not self.ended:
+            start = (self.mark or self.leave_mark())[0]
+            if index - start > self.stride:
+                self._pass_over(index - 1 - (index - 1 - start) % int(self.stride) - self.count)
+                self.leave_mark()
+            self._pass_over(index - self.count)
+        return self.count >= index
+
+    def _pass_over(self, count: int) -> None:
+        passed = self.input.advance(count)
+        self.count += passed
+        self.ended |= passed < count
+
+    def reread(self, index: int) -> Any:
+        """During a replay: element `index`, which must exist."""
+        element = self.read() if self.seek(index) else END
+        if element is END:
+            raise self.astray()
+        return element
+
+    def rewind(self, mark: Mark) -> None:
+        self.input.close()
+        self.input = self.open_input(self.ctx, mark[1])
+        self.count, self.ended = mark[0], False
+        self.leave_mark()
+
+    def held(self, marks: Iterable[Mark | None], witness: Any = None) -> Held:
+        """The snapshot of the input. With no marks nothing is held, and `mark` must be None."""
+        kept: Any = tuple(marks)
+        return Held(self.count, self.ended and bool(kept), witness, kept, self.input.snapshot())
+
+    def resume(self, saved: Held | None, replay: Callable[[], Any], *, reach: float, droppable: bool = True) -> bool:
+        """Open the input at `saved`, and say whether there were held elements and `replay` has brought them back.
+
+        `replay` returns the witness. No sound state makes it go more than `reach` elements past a mark.
+        """
+        if saved is not None and saved.marks:
+            self._saved, self._reach = saved, reach
+            try:
+                self.rewind(saved.marks[0])
+                witness = replay()
+                arrived = self.seek(saved.count) and (self.read() is END if saved.ended else not self.ended)
+                if arrived and witness == saved.witness and digest_of(self.input.snapshot()) == saved.digest:
+                    return True
+                raise self.astray()
+            except AstrayError:
+                if not (self.ctx.restore.lossy and droppable) or saved.now is None:
+                    raise
+            finally:
+                self._saved = None
+        self.input.close()
+        self.input = self.open_input(self.ctx, saved.now if saved else None)
+        self.count, self.ended, self.mark = saved.count if saved else 0, False, None
+        return False
+
+    def astray(self) -> AstrayError:
+        return AstrayError(
+            f"cannot restore: {self.stage.op} read its input again to get back the elements it held, and did not arrive "
+            f"where the saved run stood. Something in {self.stage.input!r} is not deterministic, or has changed. Draw "
+            "random numbers through random_map; for a deliberate change of a map or a filter, pass adapt=True."
+        )
+
+    def release(self) -> None:
+        self.input.close()
+
+
+def _index(mark: Mark) -> int:
+    return mark[0]

@@ -1,0 +1,1 @@
+"""States and datasets as blobs: layout, wrapping, merging, describing and storing."""
