@@ -14,6 +14,7 @@ DType: TypeAlias = "np.dtype[Any]"
 MAX_DTYPE_DEPTH = 32
 _MAX_ITEMSIZE = 2**31 - 1
 
+_COMMON_NAMES = {char: np.dtype(char).str for char in "?bBhHiIlLqQefdFD"}
 _NUMPY_NAME = re.compile(
     r"\|(b1|i1|u1|O|[SV][0-9]{1,10})|[<>]([iuf][248]|c8|c16|U[0-9]{1,10}"
     r"|[mM]8(\[([1-9][0-9]{0,9})?([YMWDhms]|[munpfa]s)\])?)"
@@ -28,6 +29,8 @@ def describe_dtype(dtype: DType, depth: int = 0) -> Any:
         raise Refusal(f"its dtype is nested more than {MAX_DTYPE_DEPTH} deep")
     if dtype.metadata:
         raise Refusal("its dtype has metadata. Drop it with array.view(array.dtype.str)")
+    if dtype.isbuiltin == 1 and dtype.char in _COMMON_NAMES:
+        return _COMMON_NAMES[dtype.char]
     _check_width(dtype)
     if dtype.subdtype is not None:
         return {"base": describe_dtype(dtype.subdtype[0], depth + 1), "shape": list(dtype.subdtype[1])}

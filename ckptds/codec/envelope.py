@@ -5,7 +5,6 @@ checksum is XXH3-64 of all bytes before its own key. Every format version keeps 
 blob is told from one whose version byte was damaged.
 """
 
-import io
 import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol, TypeVar
@@ -44,9 +43,7 @@ class UnsupportedBlobError(CorruptBlobError):
 
 
 class Piece(Protocol):
-    """A run of bytes whose length is known before they are laid out. `bytes` aside, they come from `view`."""
-
-    def __len__(self) -> int: ...
+    """Part of a body that is laid out as bytes only when it is needed."""
 
     def view(self) -> memoryview: ...
 
@@ -58,22 +55,22 @@ def seal(kind: str, body: bytes) -> bytes:
 
 
 def seal_pieces(kind: str, pieces: Sequence[bytes | Piece]) -> bytes:
-    """As `seal`, for a body in pieces, each of which is copied once."""
+    """As `seal`, for a body in pieces."""
     if len(pieces) == 1 and isinstance(pieces[0], bytes):
         return seal(kind, pieces[0])
-    # BytesIO fills a bytes object that nobody else holds in place, and hands it back without a copy.
-    out = io.BytesIO(bytes(len(_HEADS[kind]) + sum(map(len, pieces)) + _TAIL_SIZE))
-    write_sealed(out.write, kind, pieces)
-    return out.getvalue()
+    parts: list[bytes | memoryview] = []
+    write_sealed(parts.append, kind, pieces)
+    return b"".join(parts)
 
 
 def write_sealed(write: Callable[[bytes | memoryview], object], kind: str, pieces: Iterable[bytes | Piece]) -> None:
-    """As `seal_pieces`, but pass the blob to `write` a block at a time."""
+    """As `seal_pieces`, but pass the blob to `write` a piece at a time."""
     checksum = xxh3_64()
     for piece in (_HEADS[kind], *pieces):
-        for block in blocks(memoryview(piece) if isinstance(piece, bytes) else piece.view()):
-            checksum.update(block)
-            write(block)
+        data = piece if isinstance(piece, bytes) else piece.view()
+        checksum.update(data)
+        write(data)
+        del data  # It may be a copy, which should be gone before the next is made.
     write(_CHECKSUM_KEY + checksum.digest())
 
 

@@ -16,7 +16,7 @@ from ckptds.codec import arrays, stdlib
 from ckptds.codec.arrays import Array
 from ckptds.codec.dtypes import describe_dtype
 from ckptds.codec.envelope import Piece
-from ckptds.codec.tags import MAX_DEPTH, MAX_LENGTH, MAX_NAMED_TUPLE_TYPES, Refusal, Tag, check_hashes
+from ckptds.codec.tags import MAX_DEPTH, MAX_LENGTH, MAX_NAMED_TUPLE_TYPES, Refusal, Tag, check_attributes, check_hashes
 from ckptds.errors import NotSerializableError
 
 # The bytes of a larger array go in chunks ahead of the value, where neither side has to pass them through msgpack.
@@ -24,6 +24,7 @@ INLINE_SIZE = 64 * 1024
 CHUNK_SIZE = 2**30
 
 _TAGS = {tag: msgpack.ExtType(int(tag), b"") for tag in Tag}
+_TUPLE = _TAGS[Tag.TUPLE]  # Every snapshot is made of these, and looking up an enum member is not free.
 _ALWAYS_NATIVE = frozenset({type(None), bool, float})
 _USUALLY_NATIVE = _ALWAYS_NATIVE | {int, str, bytes}
 _ONLY_STR = frozenset({str})
@@ -145,7 +146,7 @@ class _Packer:
         return self.lower_all(value, value, depth, _index_step)
 
     def tuple_(self, value: tuple[Any, ...], depth: int) -> Any:
-        return [_TAGS[Tag.TUPLE], *self.lower_all(value, value, depth, _index_step)]
+        return [_TUPLE, *self.lower_all(value, value, depth, _index_step)]
 
     def named_tuple(self, value: Any, depth: int) -> Any:
         name, fields = type(value).__name__, tuple(value._fields)
@@ -167,6 +168,7 @@ class _Packer:
 
     def ordered_dict(self, value: OrderedDict[Any, Any], depth: int) -> Any:
         # Attributes come along, since PyTorch keeps a state dict's layer versions in one.
+        check_attributes(vars(value))
         [attributes] = self.lower_all(value, [vars(value) or None], depth, lambda *_: ".__dict__")
         return [_TAGS[Tag.ORDERED_DICT], attributes, *self.pairs(value, depth)]
 

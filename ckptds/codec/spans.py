@@ -8,7 +8,7 @@ import numpy as np
 
 BytesLike: TypeAlias = "bytes | bytearray | memoryview | np.ndarray[Any, Any]"
 
-# Small enough to stay in a core's cache between being hashed and being copied.
+# Small enough to stay in a core's cache between being read and being hashed or copied.
 BLOCK_SIZE = 256 * 1024
 
 
@@ -62,5 +62,9 @@ def load(span: Span) -> bytes | memoryview:
 
 
 def blocks(span: Span) -> Iterator[bytes | memoryview]:
+    """Yield a file's bytes a block at a time. Memory comes whole, since one long copy beats many short ones."""
+    if isinstance(span, memoryview):
+        yield span
+        return
     for start in range(0, len(span), BLOCK_SIZE):
-        yield load(span[start : start + BLOCK_SIZE])
+        yield span[start : start + BLOCK_SIZE].tobytes()

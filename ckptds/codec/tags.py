@@ -3,7 +3,7 @@
 What msgpack has no type for is an array whose first item is a tag: an extension value with no data.
 """
 
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Collection
 from enum import IntEnum
 
@@ -45,6 +45,12 @@ MAX_EQUAL_HASHES = 1024
 
 class Refusal(ValueError):
     """Part of a value is outside the format. The message completes "cannot encode x: " or "malformed: "."""
+
+
+def check_attributes(names: Collection[object]) -> None:
+    """Refuse attributes of an OrderedDict that would hide its methods."""
+    if not all(type(name) is str and not hasattr(OrderedDict, name) for name in names):
+        raise Refusal("an OrderedDict has an attribute that hides one of its own")
 
 
 def check_hashes(keys: Collection[object]) -> None:

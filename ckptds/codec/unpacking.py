@@ -12,10 +12,10 @@ import numpy as np
 from ckptds.codec import arrays, stdlib
 from ckptds.codec.dtypes import build_dtype, checked_shape
 from ckptds.codec.spans import BytesLike, FileSpan, Span, as_view, load
-from ckptds.codec.tags import MAX_DEPTH, MAX_NAMED_TUPLE_TYPES, Refusal, Tag, check_hashes
+from ckptds.codec.tags import MAX_DEPTH, MAX_NAMED_TUPLE_TYPES, Refusal, Tag, check_attributes, check_hashes
 from ckptds.errors import CorruptBlobError
 
-_TAGS = {int(tag): tag for tag in Tag}
+_TAGS = {int(tag): tag for tag in Tag if tag != Tag.CHUNK}
 _WITH_CHUNKS = bytes([0xC7, 0, Tag.WITH_CHUNKS])
 _CHUNK_HEAD = struct.Struct(">BIB")
 _FLAT = frozenset({type(None), bool, int, float, str, bytes})
@@ -85,12 +85,13 @@ class _Unpacker:
         return span
 
     def on_ext(self, code: int, data: bytes) -> Tag:
-        if code not in _TAGS or bool(data) != (code == Tag.CHUNK):
-            raise Refusal(f"extension {code} with {len(data)} bytes is unknown")
-        if data:
-            self.chunks.append(memoryview(data))
         self.loose_tags += 1
-        return _TAGS[code]
+        if not data and code in _TAGS:
+            return _TAGS[code]
+        if not data or code != Tag.CHUNK:
+            raise Refusal(f"extension {code} with {len(data)} bytes is unknown")
+        self.chunks.append(memoryview(data))
+        return Tag.CHUNK
 
     def on_map(self, value: dict[str, Any]) -> Any:
         self.containers += 1
@@ -167,7 +168,8 @@ def _mapping(build: Callable[[Any], Any], fields: list[Any]) -> Any:
 def _ordered_dict(fields: list[Any]) -> Any:
     built = _mapping(OrderedDict, fields[1:])
     if fields[0] is not None:
-        vars(built).update(_only(dict, fields[:1]))
+        check_attributes(_only(dict, fields[:1]))
+        vars(built).update(fields[0])
     return built
 
 

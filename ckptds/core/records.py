@@ -12,10 +12,9 @@ import contextlib
 import functools
 import os
 import struct
-import tempfile
 import threading
 import weakref
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO
 
 from xxhash import xxh3_64_digest, xxh3_128
 
@@ -39,6 +38,8 @@ class RecordWriter:
     """Writes a record file, which appears at `path` only on `commit`."""
 
     def __init__(self, path: str | os.PathLike[str], header: object) -> None:
+        import tempfile  # Slow to import, and few programs get here.
+
         packed_header = pack_value(header)
         self._file = AtomicFile(path)
         self._offsets = bytearray()
@@ -90,7 +91,7 @@ class RecordWriter:
             raise
 
 
-def _close_quietly(index: "tempfile.SpooledTemporaryFile[bytes]") -> None:
+def _close_quietly(index: IO[bytes]) -> None:
     with contextlib.suppress(OSError):  # Closing flushes, which fails on a full disk. Nobody will read those bytes.
         index.close()
 

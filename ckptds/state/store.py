@@ -117,9 +117,13 @@ class CheckpointStore:
         _check_resumable(iterator)
         damage: list[str] = []
         for path in list_checkpoints(self.directory):
-            signature = _signature(path)
             try:
+                signature = _signature(path)
                 step, state, extra = read_checkpoint(path)
+            except FileNotFoundError:
+                if os.path.lexists(path):
+                    raise
+                return self.restore(iterator, adapt=adapt)  # A run that is still saving here has just replaced it.
             except UnsupportedBlobError:
                 raise
             except CorruptBlobError as error:

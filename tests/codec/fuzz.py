@@ -64,6 +64,7 @@ def hostile_bodies():
         "code as a type name": [tag(6), "T;print(1)", ["a"], 1],
         "zone as a path": [tag(17), 0, 0, 0, 0, 0, "../../x"],
         "colliding keys": [tag(4), *([tag(7), (n * (2**61 - 1)).to_bytes(11)] for n in range(30_000))],
+        "hidden method": [tag(3), {"items": 1}],
         "repeated key": [tag(2), 1, 1, 1, 2],
         "loose tag": [1, tag(1)],
         "unused chunk": [tag(21), msgpack.ExtType(22, b"A"), 1],

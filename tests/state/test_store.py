@@ -167,6 +167,20 @@ def test_a_file_that_cannot_be_read_is_neither_passed_over_nor_deleted(tmp_path)
     assert steps_in(tmp_path) == [3, 2]
 
 
+def test_a_reader_follows_a_writer_that_prunes_under_it(tmp_path, monkeypatch):
+    fill(tmp_path, [1])
+    listdir = os.listdir
+
+    def list_then_save(folder):
+        monkeypatch.setattr(os, "listdir", listdir)
+        names = listdir(folder)
+        fill(tmp_path, [2], keep=1)
+        return names
+
+    monkeypatch.setattr(os, "listdir", list_then_save)
+    assert CheckpointStore(tmp_path).restore(Counter()).step == 2
+
+
 def test_a_mismatch_is_an_error_even_if_an_older_file_would_fit(tmp_path):
     store, _ = fill(tmp_path, [1])
     path = store.save(2, Counter(2, "b"))
