@@ -1,0 +1,1 @@
+"""Threads, processes and transport. They change how fast a stream is made, and nothing else."""

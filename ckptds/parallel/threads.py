@@ -1,0 +1,160 @@
+"""The threads of one iterator, and how they stop.
+
+`Crew.close` may run in a signal handler or a finalizer, and so between any two lines of any thread here. It therefore
+takes no lock, and wakes threads through `SimpleQueue.put`, which is reentrant. Threads are daemons and are waited for
+only for `GRACE`, because a user's function may never return.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable, Hashable
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar, cast
+
+from ckptds.core.context import Context
+
+T = TypeVar("T")
+
+POLL = 0.05
+"""How often, in seconds, a wait asks whether it is still wanted."""
+GRACE = 0.5
+"""How long, in seconds, closing waits for a thread."""
+
+
+class Abandoned(BaseException):
+    """Unwinds a thread whose results nobody wants any more."""
+
+
+class _Current(threading.local):
+    task: Any = None
+    """What this thread works for. Its waits end once `task.closed` is true."""
+
+
+current = _Current()
+
+
+class Pool:
+    """Up to `count` threads, started on demand, that run jobs in order of arrival. A job must not raise."""
+
+    def __init__(self, crew: Crew, count: int) -> None:
+        self.threads: set[threading.Thread] = set()
+        self._count = count
+        self._closed = crew.closed
+        self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._lock = threading.RLock()
+        self._unfinished = 0
+        self._resting = self._retired = False
+        crew.pools.add(weakref.ref(self, crew.pools.discard))
+
+    @property
+    def contended(self) -> bool:
+        return self._unfinished > self._count
+
+    def submit(self, job: Callable[[], None]) -> None:
+        with self._lock:
+            if self._resting and not self._retired and threading.current_thread() not in self.threads:
+                self._resting = False
+            self._unfinished += 1
+            self._jobs.put(job)
+            if len(self.threads) < min(self._count, self._unfinished):
+                thread = threading.Thread(target=self._serve, name="ckptds", daemon=True)
+                thread.start()
+                self.threads.add(thread)
+
+    def rest(self) -> None:
+        """Let each thread go once there is no job for it."""
+        self._resting = True
+        for _ in range(len(self.threads) + 1):  # One may be starting.
+            self._jobs.put(None)
+
+    def retire(self) -> None:
+        """`rest` for good."""
+        self._retired = True
+        self.rest()
+
+    def _serve(self) -> None:
+        me = threading.current_thread()
+        with self._lock:  # Ctrl-C may have kept `submit` from doing this.
+            self.threads.add(me)
+        while not self._closed.is_set():
+            job = self._jobs.get()
+            worked = job is not None and not self._closed.is_set()
+            if job is not None and worked:
+                job()
+            del job
+            with self._lock:
+                self._unfinished -= worked
+                if self._resting and self._unfinished < len(self.threads):
+                    self.threads.discard(me)
+                    return
+
+
+class Crew:
+    """Every thread and worker process of one iterator."""
+
+    def __init__(self, closed: threading.Event) -> None:
+        self.closed = closed
+        self.pools: set[weakref.ref[Pool]] = set()
+        self.processes: list[Any] = []
+        self._pid = os.getpid()
+        self._shared: dict[Hashable, Any] = {}
+
+    @classmethod
+    def of(cls, ctx: Context) -> Crew:
+        resources = ctx.resources
+        return resources.get((cls, os.getpid()), lambda: cls(resources.closed))
+
+    @property
+    def inherited(self) -> bool:
+        """This process is a fork of the one that has the threads."""
+        return self._pid != os.getpid()
+
+    def shared(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What all who name `key` use together. `make` must start nothing, since a race may discard its result."""
+        return cast(T, self._shared.get(key) or self._shared.setdefault(key, make()))
+
+    def check(self) -> None:
+        """Raise if waiting has become pointless."""
+        if self.closed.is_set():
+            raise ValueError("the iterator is closed")
+        if current.task is not None and current.task.closed:
+            raise Abandoned
+        if self.inherited:
+            raise RuntimeError("this iterator's workers stayed behind when the process forked. Make a new iterator.")
+
+    def take(self, queue: SimpleQueue[T]) -> T:
+        while True:
+            try:
+                return queue.get(timeout=POLL)
+            except Empty:
+                self.check()
+
+    def rest(self) -> None:
+        self._dismiss(POLL)
+
+    def close(self) -> None:
+        if not self.inherited:
+            processes = list(self.processes)
+            for process in processes:
+                process.kill()
+            self._dismiss(GRACE)
+            for process in processes:
+                process.close()
+            self._shared.clear()
+
+    def _dismiss(self, patience: float) -> None:
+        if self.inherited:
+            return
+        pools = [pool for ref in list(self.pools) if (pool := ref())]
+        threads = [thread for pool in pools for thread in list(pool.threads)]
+        for pool in pools:
+            pool.rest()
+        deadline = time.monotonic() + patience
+        for thread in threads:
+            if thread is not threading.current_thread() and not sys.is_finalizing():
+                thread.join(max(0, deadline - time.monotonic()))
