@@ -1,0 +1,1 @@
+"""Sources that read files: one format a module, on shared plumbing."""
