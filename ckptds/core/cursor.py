@@ -79,6 +79,19 @@ class Cursor(Generic[S]):
         last = deque(enumerate(islice(self.elements, min(count, sys.maxsize)), 1), maxlen=1)
         return last[0][0] if last else 0
 
+    def pick(self, offsets: list[int], span: int) -> tuple[list[Any], int]:
+        """Pass over up to `span` elements. Returns those at the ascending `offsets`, and how many have passed."""
+        elements: list[Any] = []
+        passed = 0
+        for offset in offsets:
+            if passed < offset:
+                passed += self.skip(offset - passed)
+            if passed < offset or (element := next(self.elements, END)) is END:
+                return elements, passed
+            elements.append(element)
+            passed += 1
+        return elements, passed + self.advance(span - passed)
+
     def stackable(self) -> int:
         """How many of the coming elements `stack` can reach."""
         return 0

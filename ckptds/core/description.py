@@ -33,18 +33,22 @@ class Node(NamedTuple):
 
     number: int
     """Its place in messages: 1 is the first source."""
-    op: str
+    operator: type[Stage]
     arguments: dict[str, Any]
     functions: dict[str, Fingerprint]
     inputs: dict[Key, Node]
 
     @property
-    def operator(self) -> type[Stage]:
-        return OPERATORS[self.op]
+    def op(self) -> str:
+        return self.operator.op
 
     @property
     def name(self) -> str:
         return f"stage {self.number} {self.op}"
+
+    @property
+    def call(self) -> str:
+        return render(self.op, [f"{name}={show(value)}" for name, value in self.arguments.items()], {})
 
     def walk(self) -> Iterator[Node]:
         for node in self.inputs.values():
@@ -58,7 +62,7 @@ class Node(NamedTuple):
 def _flatten(stage: Stage, functions: bool) -> list[Any]:
     return [
         [
-            each.op,
+            each.tag,
             each.fields(Role.SHAPING) | each.identify(),
             {name: list(found) for name, found in each.fingerprints.items()} if functions else {},
             list(each.inputs),
@@ -101,7 +105,7 @@ def _parse(packed: bytes) -> tuple[Node, Switches]:
                 raise ValueError
             fingerprints = {name: read_fingerprint(fields) for name, fields in functions.items()}
             nodes = {key: node for key, (node, _) in inputs.items()}
-            stack.append((Node(number, op, arguments, fingerprints, nodes), depth))
+            stack.append((Node(number, OPERATORS[op], arguments, fingerprints, nodes), depth))
         [(root, _)] = stack
         switches = {
             tuple(path): tuple(Switch(tuple(at), old, late) for at, old, late in found) for path, found in listed

@@ -38,8 +38,8 @@ def differences(saved: Station, node: Node, path: Path = (), buffered: bool = Fa
     old_run, saved = _peel_saved(saved)
     new_run, node = _peel(node)
     old = saved.node
-    if old.op != node.op:
-        text = f"stage {node.number} is {node.op}, but the checkpoint has {old.op} there"
+    if old.operator is not node.operator:
+        text = f"stage {node.number} is {node.call}, but the checkpoint has {old.call} there"
         text += f". The pipeline so far is {node}, and the checkpoint's is {old}"
         yield Difference(Severity.FATAL, text, "Rebuild the pipeline as it was", saved, path, buffered)
         return

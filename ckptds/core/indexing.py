@@ -26,9 +26,9 @@ class IndexCursor(Cursor[S]):
         self.gathers = self.stage.gathers
         require(self.length < 0 or self.index <= self.length, self.stage)
 
-    def indices(self, start: int, stop: int) -> Indices:
-        """Where in `source` the elements from `start` to `stop` lie."""
-        return np.arange(start, stop, dtype=np.int64)
+    def indices(self, start: int, stop: int, stride: int = 1) -> Indices:
+        """Where in `source` the elements `range(start, stop, stride)` lie."""
+        return np.arange(start, stop, stride, dtype=np.int64)
 
     def run(self) -> Run:
         size = 1  # Small at first, since the caller may advance again after one element.
@@ -55,7 +55,7 @@ class IndexCursor(Cursor[S]):
         self.restart()
         start = self.index
         self.index += (count - 1) * stride + 1
-        return self.source.gather(self.ctx, self.indices(start, self.index)[::stride])
+        return self.source.gather(self.ctx, self.indices(start, self.index, stride))
 
 
 class Indexed(Stage):
@@ -107,3 +107,8 @@ def routed(groups: Indices, indices: Indices, rows: Callable[[int, Indices], Ite
     readers = {name: rows(name, piece) for name, piece in zip(names.tolist(), pieces, strict=False)}
     for group in groups.tolist():
         yield next(readers[group])
+
+
+def why_not_indexable(stage: Stage) -> str:
+    first = next(each for each in stage.walk() if not each.indexable)
+    return f"{first.op} makes this dataset a stream"

@@ -66,15 +66,22 @@ class Holder(Cursor[U]):
         if index > self.count and not self.ended:
             start = (self.mark or self.leave_mark())[0]
             if index - start > self.stride:
-                self._pass_over(index - 1 - (index - 1 - start) % int(self.stride) - self.count)
+                self.pass_over(index - 1 - (index - 1 - start) % int(self.stride) - self.count)
                 self.leave_mark()
-            self._pass_over(index - self.count)
+            self.pass_over(index - self.count)
         return self.count >= index
 
-    def _pass_over(self, count: int) -> None:
+    def pass_over(self, count: int) -> None:
         passed = self.input.advance(count)
         self.count += passed
         self.ended |= passed < count
+
+    def read_at(self, offsets: list[int], span: int) -> list[Any]:
+        """Of the next `span` elements, those at the ascending `offsets`. It leaves no marks."""
+        elements, passed = self.input.pick(offsets, span)
+        self.count += passed
+        self.ended |= passed < span
+        return elements
 
     def reread(self, index: int) -> Any:
         """During a replay: element `index`, which must exist."""

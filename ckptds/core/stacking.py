@@ -101,16 +101,16 @@ def is_numeric(leaf: Any) -> bool:
     return type(leaf) is np.ndarray and leaf.dtype.kind in "biufc" and leaf.dtype.isnative
 
 
-def row_count(batch: Any, op: str) -> int:
+def row_count(batch: Any) -> int:
     """The size of the first axis, which all leaves must share."""
     sizes: dict[int, tuple[Any, ...]] = {}
     for path, leaf in leaves_of(batch):
         if not isinstance(leaf, list) and not getattr(leaf, "ndim", 0):
-            raise ValueError(f"{op}: {leaf_name(path)} is a scalar {type(leaf).__name__}, so it has no rows")
+            raise ValueError(f"{leaf_name(path)} is a scalar {type(leaf).__name__}, so it has no rows")
         sizes.setdefault(len(leaf), path)
     if len(sizes) != 1:
         found = " and ".join(f"{leaf_name(path)} has {size}" for size, path in sizes.items()) or "there is no leaf"
-        raise ValueError(f"{op}: every leaf must have the same number of rows, but {found}")
+        raise ValueError(f"every leaf must have the same number of rows, but {found}")
     return next(iter(sizes))
 
 

@@ -28,7 +28,7 @@ MAX_DEPTH = 128
 """The longest chain of stages."""
 
 OPERATORS: dict[str, type[Stage]] = {}
-"""Every stage class that can appear in a blob, by its `op`."""
+"""Every stage class that can appear in a blob, by its `tag`."""
 
 
 class Role(Enum):
@@ -59,7 +59,9 @@ class Lineage(NamedTuple):
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(arg,))
 class Stage:
     op: ClassVar[str]
-    """The name in blobs and messages. Setting it registers the class."""
+    """The name in messages. Setting it registers the class."""
+    tag: ClassVar[str]
+    """The name in blobs: `op`, unless two classes share that."""
     layout: ClassVar[Layout | None] = None
     transparent: ClassVar[bool] = False
     """Leaves no trace in a state."""
@@ -82,7 +84,8 @@ class Stage:
             cls.roles = {field.name: field.metadata["role"] for field in fields}
             cls._checks = {field.name: field.metadata["check"] for field in fields}
         if "op" in vars(cls):
-            OPERATORS[cls.op] = cls
+            cls.tag = vars(cls).get("tag", cls.op)
+            OPERATORS[cls.tag] = cls
 
     def __post_init__(self) -> None:
         values = vars(self)

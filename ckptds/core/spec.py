@@ -1,0 +1,39 @@
+"""The shape and dtype of each leaf of an element."""
+
+from typing import Any
+
+import numpy as np
+
+from ckptds.core.nest import map_leaves
+from ckptds.core.stacking import as_array
+
+
+class TensorSpec:
+    """One leaf of `element_spec`. Text and other objects have the dtype `object`, as they do in a batch."""
+
+    __slots__ = ("dtype", "shape")
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self.shape = shape
+        self.dtype = dtype
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, TensorSpec) and (self.shape, self.dtype) == (other.shape, other.dtype)
+
+    def __hash__(self) -> int:
+        return hash((self.shape, self.dtype))
+
+    def __repr__(self) -> str:
+        return f"TensorSpec(shape={self.shape}, dtype={self.dtype})"
+
+
+def _leaf_spec(leaf: Any) -> TensorSpec:
+    try:
+        array = as_array(leaf)
+    except ValueError:  # A ragged list.
+        return TensorSpec((len(leaf),), np.dtype(object))
+    return TensorSpec(array.shape, array.dtype)
+
+
+def spec_of(element: Any) -> Any:
+    return map_leaves(_leaf_spec, element)

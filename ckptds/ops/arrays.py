@@ -1,0 +1,85 @@
+"""Sources over arrays in memory, or mapped into it."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ckptds.core.content import content_digest
+from ckptds.core.context import Context
+from ckptds.core.indexing import Indexed
+from ckptds.core.nest import copied, leaf_name, leaves_of, map_leaves
+from ckptds.core.stacking import Array, as_array, is_numeric, row_count, rows_of
+from ckptds.core.stage import Indices, Role, arg
+
+
+def _leaf(leaf: Any) -> Any:
+    """Lists become arrays, as in tf.data. An array is kept as it is, and a memory map is not read."""
+    if isinstance(leaf, np.ma.MaskedArray):
+        raise TypeError("a masked array would lose its mask; pass its data and its mask as two leaves")
+    if isinstance(leaf, np.ndarray):
+        return np.asarray(leaf)
+    try:
+        return as_array(leaf) if isinstance(leaf, list | range) or getattr(leaf, "ndim", 0) else leaf
+    except ValueError as error:
+        raise ValueError(f"a list does not make one array ({error}). Use from_sequence for ragged data") from None
+
+
+def _tensors(name: str, tensors: Any) -> Any:
+    return map_leaves(_leaf, tensors)
+
+
+def _outline(tensors: Any) -> str:
+    """Each leaf's dtype and shape, such as `x: float32[8, 3], y: int64[8]`."""
+    shown = []
+    for path, leaf in leaves_of(tensors):
+        text = f"{leaf.dtype}{list(leaf.shape)}" if isinstance(leaf, np.ndarray) else type(leaf).__name__
+        shown.append(f"{leaf_name(path).removeprefix('element')}: {text}" if path else text)
+    return ", ".join(sorted(shown)[:8]) + (", ..." if len(shown) > 8 else "")
+
+
+class _Arrays(Indexed):
+    tensors: Any = arg(_tensors, Role.DATA)
+
+    def identify(self) -> dict[str, Any]:
+        return {"arrays": _outline(self.tensors), "content": content_digest(self.tensors)}
+
+    def summary(self) -> list[str]:
+        return [_outline(self.tensors)]
+
+
+class FromTensors(_Arrays):
+    op = "from_tensors"
+
+    def length(self) -> int:
+        return 1
+
+    def rows(self, ctx: Context, indices: Indices) -> Iterator[Any]:
+        return (copied(self.tensors) for _ in range(len(indices)))
+
+
+class FromTensorSlices(_Arrays):
+    op = "from_tensor_slices"
+
+    def validate(self) -> None:
+        _ = self.cardinality
+
+    def length(self) -> int:
+        return row_count(self.tensors)
+
+    def rows(self, ctx: Context, indices: Indices) -> Iterator[Any]:
+        return rows_of(self.tensors, indices.tolist())
+
+    @cached_property
+    def gathers(self) -> bool:
+        return all(is_numeric(leaf) for _, leaf in leaves_of(self.tensors))
+
+    def gather(self, ctx: Context, indices: Indices) -> Any:
+        return map_leaves(lambda leaf: _take(leaf, indices), self.tensors)
+
+
+def _take(leaf: Array, indices: Indices) -> Array:
+    """`take` is the faster way, but it would first copy the whole of an array that is strided or unaligned."""
+    flags = leaf.flags
+    return leaf.take(indices, 0) if flags.c_contiguous and flags.aligned else np.ascontiguousarray(leaf[indices])

@@ -1,0 +1,173 @@
+"""`flat_map` and `interleave`: a dataset for each element, read in turn."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ckptds.core import checks
+from ckptds.core.context import Context
+from ckptds.core.cursor import END, Cursor, Run, require
+from ckptds.core.description import Scope
+from ckptds.core.layout import Kind, Snapshot
+from ckptds.core.replay import Holder
+from ckptds.core.restoring import open_inner
+from ckptds.core.snapshot import Mark
+from ckptds.core.stage import Role, Unary, arg, spread, stage_of
+from ckptds.parallel.streams import stream_opener
+from ckptds.parallel.workers import Workers, own_executor, workers_of
+
+DEFAULT_CYCLE_LENGTH = 8
+"""tf.data takes the number of CPUs, but a stream must not depend on the machine."""
+
+
+def _cycle_length(name: str, value: Any) -> int:
+    length = checks.AUTOTUNE if value is None else checks.tunable(name, value)
+    return DEFAULT_CYCLE_LENGTH if length == checks.AUTOTUNE else length
+
+
+class _Nesting(Unary):
+    layout = {"turn": Kind.COUNT, "taken": Kind.COUNT, "datasets": Kind.INNERS, "input": Kind.HELD}
+    map_func: Callable[..., Any] = arg(checks.function, Role.FUNCTION)
+
+    @property
+    def cycle(self) -> tuple[int, float]:
+        """How many inner datasets are open at once, and how many elements each gives in its turn."""
+        return 1, math.inf
+
+    @property
+    def workers(self) -> Workers | None:
+        return None
+
+    @property
+    def batched(self) -> bool:
+        return True
+
+    @property
+    def varies(self) -> bool:
+        return True
+
+    def open(self, ctx: Context, state: Snapshot) -> Cursor[Any]:
+        return _CycleCursor(self, ctx, state)
+
+
+class FlatMap(_Nesting):
+    op = "flat_map"
+
+
+class Interleave(_Nesting):
+    op = "interleave"
+    cycle_length: int = arg(_cycle_length)
+    block_length: int = arg(checks.optional(checks.positive, 1))
+    num_parallel_calls: int | None = arg(checks.optional(checks.tunable), Role.RUNNING)
+    executor: str = arg(own_executor, Role.RUNNING)
+
+    @property
+    def cycle(self) -> tuple[int, float]:
+        return self.cycle_length, self.block_length
+
+    @property
+    def workers(self) -> Workers | None:
+        return workers_of(self)
+
+
+class _Slot(NamedTuple):
+    """An open inner dataset."""
+
+    cursor: Cursor[Any]
+    number: int
+    """The index of the element that it was made from."""
+    scope: Scope
+    mark: Mark | None
+
+
+class _CycleCursor(Holder[_Nesting]):
+    """Follows tf.data's order: a slot whose dataset has ended loses its turn, and is refilled at its next one."""
+
+    slots: list[_Slot | None]
+
+    def start(self, state: Snapshot) -> None:
+        self.slots = []  # It grows to `width`, which may be far more than there are datasets.
+        self.turn, self.taken, listed, saved = state or (0, 0, (), None)
+        self.width, self.block = self.stage.cycle
+        self.stride = self.width
+        require(
+            self.turn <= len(listed) <= self.width and self.turn < self.width and self.taken < self.block, self.stage
+        )
+        require(any(listed) == bool(saved and saved.marks), self.stage)
+        self.slots = [None] * len(listed)
+
+        def replay() -> None:
+            for number, turn, *inner in sorted((slot[0], turn, *slot[1:]) for turn, slot in enumerate(listed) if slot):
+                self.slots[turn] = self._open(self.reread(number), number, (inner[0], inner[1]))
+
+        self.resume(saved, replay, reach=self.width, droppable=False)
+
+    def _open(self, element: Any, number: int, saved: tuple[Scope, Snapshot] | None) -> _Slot:
+        stage = self.stage
+        inner = stage_of(f"{stage.op}: the result of map_func", spread(stage.map_func, element))
+        opener = stream_opener(inner, workers) if (workers := stage.workers) else None
+        scope, cursor = open_inner(stage, number, inner, self.ctx, saved, opener)
+        return _Slot(cursor, number, scope, self.mark)
+
+    def _fill(self) -> _Slot | None:
+        """The slot whose turn it is, passing the turn on while it is empty and cannot be refilled. None at the end."""
+        slots = self.slots
+        while True:
+            if self.turn < len(slots) and (slot := slots[self.turn]):
+                return slot
+            if (element := self.read()) is not END:
+                slots[self.turn : self.turn + 1] = [self._open(element, self.count - 1, None)]
+            elif any(slots):
+                self.turn = self.turn + 1 if self.turn + 1 < len(slots) else 0
+            else:
+                slots.clear()
+                self.turn = 0
+                return None
+
+    def _pass_turn(self) -> None:
+        self.turn, self.taken = (self.turn + 1) % self.width, 0
+
+    def _finish(self, slot: _Slot) -> None:
+        self.slots[self.turn] = None
+        slot.cursor.close()
+        self._pass_turn()
+
+    def run(self) -> Run:
+        slots, width, block = self.slots, self.width, self.block
+        while slot := (self.turn < len(slots) and slots[self.turn]) or self._fill():
+            for element in slot[0].elements:
+                if self.taken + 1 < block:
+                    self.taken += 1
+                else:
+                    self.turn, self.taken = (self.turn + 1) % width, 0
+                yield element
+                break
+            else:
+                self._finish(slot)
+
+    def skip(self, count: int) -> int:
+        left = count
+        while left and (slot := self._fill()):
+            wanted = left if self.block == math.inf else min(left, int(self.block) - self.taken)
+            passed = slot.cursor.advance(wanted)
+            left -= passed
+            self.taken += passed
+            if passed < wanted:
+                self._finish(slot)
+            elif self.taken == self.block:
+                self._pass_turn()
+        return count - left
+
+    def snapshot(self) -> Snapshot:
+        slots = self.slots
+        listed = tuple([slot and (slot[1], slot[2], slot[0].snapshot()) for slot in slots])
+        marks = {slot[3][0]: slot[3] for slot in slots if slot and slot[3]}
+        if marks and self.mark:
+            marks[self.mark[0]] = self.mark  # One old, long dataset must not make the way to the present long.
+        return self.turn, self.taken, listed, self.held([marks[index] for index in sorted(marks)])
+
+    def release(self) -> None:
+        for slot in self.slots:
+            if slot:
+                slot.cursor.close()
+        super().release()

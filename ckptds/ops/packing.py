@@ -1,0 +1,217 @@
+"""`pack`: documents of any length into rows of one length."""
+
+import math
+from bisect import bisect_left, insort
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ckptds.core import checks
+from ckptds.core.cardinality import UNKNOWN
+from ckptds.core.context import Context
+from ckptds.core.cursor import END, Cursor, Run, require
+from ckptds.core.layout import Kind, Snapshot
+from ckptds.core.nest import is_structure, leaf_name, leaves_of, map_columns, map_leaves
+from ckptds.core.randomness import derive
+from ckptds.core.replay import Holder
+from ckptds.core.snapshot import Held
+from ckptds.core.stacking import Array, as_array, fill_value, join_leaves
+from ckptds.core.stage import Unary, arg
+from ckptds.ops.padding import setting_at
+
+FIT_ROWS = 64
+"""In "fit" mode, documents are placed together until they would fill this many rows."""
+
+_Piece = tuple[Any, int, int]
+"""A document, and the start and the stop of the part of it that lies in a row."""
+
+
+class Pack(Unary):
+    op = "pack"
+    layout = {"offset": Kind.COUNT, "input": Kind.HELD}
+    length: int = arg(checks.positive)
+    mode: str = arg(checks.one_of("concat", "fit"))
+    drop_remainder: bool = arg(checks.flag)
+    pad_value: Any = arg(checks.plain)
+    segments: bool = arg(checks.flag)
+
+    cardinality = UNKNOWN
+
+    @property
+    def batched(self) -> bool:
+        return False
+
+    def open(self, ctx: Context, state: Snapshot) -> Cursor[Any]:
+        return (_ConcatCursor if self.mode == "concat" else _FitCursor)(self, ctx, state)
+
+    def row(self, pieces: Sequence[_Piece], filled: int) -> Any:
+        padding = self.length - filled
+        parts = [
+            document[start:stop] if type(document) is np.ndarray else map_leaves(_slicer(start, stop), document)
+            for document, start, stop in pieces
+        ]
+
+        def join(path: tuple[Any, ...], leaves: Sequence[Array]) -> Array:
+            joined = join_leaves(path, leaves)
+            if not padding:
+                return joined
+            value = fill_value(setting_at(self.pad_value, path, "pad_value"), joined.dtype, "pad_value")
+            return np.concatenate([joined, np.full(padding, value, joined.dtype)])
+
+        try:
+            packed = map_columns(join, parts)
+        except ValueError as error:
+            raise ValueError(f"pack: {error}") from None
+        if not self.segments:
+            return packed
+        ids, positions = np.zeros((2, self.length), np.int32)
+        at = 0
+        for number, (_, start, stop) in enumerate(pieces, 1):
+            ids[at : at + stop - start] = number
+            positions[at : at + stop - start] = np.arange(stop - start)
+            at += stop - start
+        return packed, ids, positions
+
+
+def _slicer(start: int, stop: int) -> Any:
+    return lambda leaf: leaf[start:stop]
+
+
+def _document(element: Any) -> tuple[Any, int]:
+    """The element with arrays for leaves, and its length."""
+    document = map_leaves(as_array, element) if is_structure(element) else as_array(element)
+    lengths = set()
+    for path, leaf in leaves_of(document):
+        if leaf.ndim != 1:
+            raise ValueError(f"pack: {leaf_name(path)} must be a 1-D array, but has shape {leaf.shape}")
+        lengths.add(len(leaf))
+    if len(lengths) != 1:
+        shapes = map_leaves(len, document)
+        raise ValueError(f"pack: the arrays of one document must have one length, but have {shapes}")
+    return document, lengths.pop()
+
+
+class _ConcatCursor(Holder[Pack]):
+    """Between rows it holds at most one document, of which the first `offset` tokens have gone."""
+
+    stride = 16
+    document: Any = None
+    offset = size = 0
+
+    def start(self, state: Snapshot) -> None:
+        offset, saved = state or (0, None)
+
+        def replay() -> int:
+            self.document, self.size = _document(self.reread(saved.count - 1))
+            return self.size
+
+        if self.resume(saved, replay, reach=self.stride):
+            require(0 < offset < self.size, self.stage)
+            self.offset = offset
+        else:
+            self.size = 0
+
+    def run(self) -> Run:
+        stage = self.stage
+        length = stage.length
+        while True:
+            pieces: list[_Piece] = []
+            room = length
+            document, offset, size = self.document, self.offset, self.size
+            if offset == size:
+                self.mark = None
+            while room:
+                if offset == size:
+                    if (document := self.read()) is END:
+                        break
+                    if type(document) is np.ndarray and document.ndim == 1:
+                        offset, size = 0, len(document)
+                    else:
+                        offset, (document, size) = 0, _document(document)
+                    if not size:
+                        continue
+                stop = min(size, offset + room)
+                pieces.append((document, offset, stop))
+                room -= stop - offset
+                offset = stop
+            self.document, self.offset, self.size = document, offset, size
+            if not pieces or (room and stage.drop_remainder):
+                return
+            yield stage.row(pieces, length - room)
+
+    def snapshot(self) -> Snapshot:
+        return (self.offset, self.held((self.mark,), self.size)) if self.offset < self.size else (0, self.held(()))
+
+
+class _FitCursor(Holder[Pack]):
+    """Reads a block of documents, places them all, and emits the rows. Its `offset` counts the block's rows."""
+
+    stride = math.inf
+
+    def start(self, state: Snapshot) -> None:
+        offset, saved = state or (0, None)
+        self.rows: list[list[_Piece]] = []
+        self.offset = 0
+        if self.resume(saved, lambda: self._replay(saved), reach=FIT_ROWS * self.stage.length):
+            require(0 < offset < len(self.rows), self.stage)
+            self.offset = offset
+        else:
+            self.rows = []
+
+    def _replay(self, saved: Held) -> Any:
+        self._next_block()
+        if self.count != saved.count:
+            raise self.astray()
+        return self.witness
+
+    def _next_block(self) -> None:
+        length = self.stage.length
+        self.leave_mark()
+        documents, room = [], FIT_ROWS * length
+        while room > 0 and (element := self.read()) is not END:
+            documents.append(_document(element))
+            room -= documents[-1][1] or 1
+        self.witness = derive(*(size for _, size in documents))
+        self.rows, self.offset = _place(documents, length), 0
+        if self.ended and self.stage.drop_remainder and self.rows:
+            emptiest = min(reversed(self.rows), key=_filled)
+            self.rows = [row for row in self.rows if row is not emptiest or _filled(row) == length]
+
+    def run(self) -> Run:
+        while self.offset < len(self.rows) or not self.ended:
+            if self.offset == len(self.rows):
+                self._next_block()
+                continue
+            self.offset += 1
+            row = self.rows[self.offset - 1]
+            yield self.stage.row(row, _filled(row))
+
+    def snapshot(self) -> Snapshot:
+        holds = self.offset < len(self.rows)
+        return (self.offset, self.held((self.mark,), self.witness)) if holds else (0, self.held(()))
+
+
+def _filled(row: list[_Piece]) -> int:
+    return sum(stop - start for _, start, stop in row)
+
+
+def _place(documents: list[tuple[Any, int]], length: int) -> list[list[_Piece]]:
+    """Best fit, longest first. A document longer than a row is cut into whole rows and a rest."""
+    pieces = [
+        (number, start, min(start + length, size))
+        for number, (_, size) in enumerate(documents)
+        for start in range(0, size, length)
+    ]
+    rows: list[list[tuple[int, int, int]]] = []
+    rooms: list[tuple[int, int]] = []
+    for piece in sorted(pieces, key=lambda piece: piece[1] - piece[2]):
+        size = piece[2] - piece[1]
+        best = bisect_left(rooms, (size, 0))
+        room, row = rooms.pop(best) if best < len(rooms) else (length, len(rows))
+        if row == len(rows):
+            rows.append([])
+        rows[row].append(piece)
+        if room > size:
+            insort(rooms, (room - size, row))
+    return [[(documents[number][0], start, stop) for number, start, stop in row] for row in sorted(map(sorted, rows))]

@@ -1,0 +1,67 @@
+"""Stacking leaves of different shapes."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ckptds.core import checks
+from ckptds.core.nest import children_of, is_structure, leaf_name, like
+from ckptds.core.stacking import Array, as_array, common_dtype, fill_value
+
+
+def shapes_check(name: str, value: Any) -> Any:
+    """A shape, or a structure of them. A size that is None or -1 is open."""
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    if isinstance(value, list):
+        return [shapes_check(name, size) for size in value]
+    if is_structure(value):
+        return like(value, [shapes_check(name, child) for child in children_of(value)])
+    return None if value is None or checks.integer(-1)(f"a size in {name}", value) == -1 else operator.index(value)
+
+
+def setting_at(settings: Any, path: tuple[Any, ...], name: str) -> Any:
+    """The part of `settings` for the leaf at `path`. A setting without structure applies to every leaf below it."""
+    for key in path:
+        if not is_structure(settings):
+            break
+        try:
+            settings = settings[key]
+        except (LookupError, TypeError):
+            raise ValueError(f"{name} has nothing for {leaf_name(path)}") from None
+    return settings
+
+
+def pad_leaves(shapes: Any, values: Any, open_size: int | None, path: tuple[Any, ...], leaves: Sequence[Any]) -> Array:
+    arrays = [as_array(leaf) for leaf in leaves]
+    rank = arrays[0].ndim
+    shape = setting_at(shapes, path, "padded_shapes")
+    shape = [None] * rank if shape is None else [shape] if isinstance(shape, int) else shape
+    for array in arrays:
+        if array.ndim != rank:
+            raise ValueError(
+                f"{leaf_name(path)} has shape {arrays[0].shape} in one element and {array.shape} in another"
+            )
+    if len(shape) != rank or not all(size is None or isinstance(size, int) for size in shape):
+        raise ValueError(f"{leaf_name(path)} has shape {arrays[0].shape}, which does not fit the padded shape {shape}")
+    longest = [max(sizes) for sizes in zip(*(array.shape for array in arrays), strict=True)]
+    wanted = [open_size if size is None else size for size in shape]
+    if any(size is not None and size < most for size, most in zip(wanted, longest, strict=True)):
+        raise ValueError(
+            f"{leaf_name(path)} reaches shape {tuple(longest)}, which is larger than the padded shape {wanted}"
+        )
+    dtype = common_dtype(path, arrays)
+    value = setting_at(values, path, "padding_values")
+    if value is None and dtype.hasobject:
+        first = next((array.flat[0] for array in arrays if array.size), "")
+        value = first[:0] if isinstance(first, str | bytes) else None
+    padded = np.zeros(
+        [len(arrays), *(most if size is None else size for size, most in zip(wanted, longest, strict=True))], dtype
+    )
+    if value is not None or dtype.hasobject:
+        padded[...] = fill_value(value, dtype, "padding_values")
+    for row, array in enumerate(arrays):
+        padded[row, *map(slice, array.shape), ...] = array
+    return padded

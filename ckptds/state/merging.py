@@ -1,0 +1,72 @@
+"""Joining the states of all ranks into one."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from ckptds.codec.envelope import BytesLike
+from ckptds.core.diff import Severity, differences
+from ckptds.core.layout import Snapshot
+from ckptds.core.reading import locate
+from ckptds.core.snapshot import Parts, digest_of
+from ckptds.errors import MismatchError
+from ckptds.state.blob import read_state, write_state
+
+
+def merge_states(blobs: Iterable[BytesLike]) -> bytes:
+    """Join the states of all ranks, given in any order, into one that restores on any world size.
+
+    Only `partitioned` pipelines need this. Elsewhere every rank has the same state, which merges to itself.
+
+    >>> ds = Dataset.partitioned(lambda i: Dataset.counter(100 * i).batch(1), num_parts=2)
+    >>> ranks = [iter(ds.distribute(2, rank)) for rank in range(2)]
+    >>> [next(it) for it in ranks]
+    [array([0]), array([100])]
+    >>> alone = iter(ds)
+    >>> alone.restore_state(ckptds.merge_states([it.save_state() for it in ranks]))
+    >>> next(alone)
+    array([  1, 101])
+    """
+    if isinstance(blobs, bytes | bytearray | memoryview):
+        raise TypeError("merge_states takes a list of states, one for each rank, but got a single blob")
+    states = [read_state(blob) for blob in blobs]
+    if not states:
+        raise ValueError("merge_states needs the state of at least one rank")
+    first = states[0]
+    for number, state in enumerate(states):
+        if state.scope.packed != first.scope.packed:
+            for found in differences(locate(first.scope.node, None, ()), state.scope.node):
+                if found.severity is not Severity.FUNCTION:
+                    raise MismatchError(f"cannot merge: in state {number}, compared with state 0, {found.text}.")
+        if (state.epoch, state.position) != (first.epoch, first.position):
+            raise MismatchError(
+                f"cannot merge: state 0 is at step {first.position} of epoch {first.epoch}, but state {number} is at "
+                f"step {state.position} of epoch {state.epoch}. Save on every rank after the same step."
+            )
+    return write_state(first._replace(snapshot=_merged([state.snapshot for state in states])))
+
+
+def _merged(snapshots: list[Snapshot]) -> Snapshot:
+    first = snapshots[0]
+    if all(type(each) is Parts and each.total == first.total for each in snapshots):
+        versions: dict[int, list[Any]] = {}
+        for each in snapshots:
+            for number, part in each.known.items():
+                versions.setdefault(number, []).append(part)
+        if len(versions) < first.total:
+            missing = next(number for number in range(first.total) if number not in versions)
+            raise MismatchError(
+                f"cannot merge: {first.total - len(versions)} of {first.total} parts are missing, part {missing} among "
+                "them. Pass the state of every rank."
+            )
+        return Parts(first.total, {number: _agreed(parts) for number, parts in versions.items()})
+    if all(type(each) is tuple and len(each) == len(first) for each in snapshots):
+        return tuple(_merged(list(items)) for items in zip(*snapshots, strict=True))
+    return _agreed(snapshots)
+
+
+def _agreed(snapshots: list[Snapshot]) -> Snapshot:
+    if len(snapshots) > 1 and len(set(map(digest_of, snapshots))) > 1:
+        raise MismatchError(
+            "cannot merge: the states are at the same step, but their inputs stand at different places."
+        )
+    return snapshots[0]

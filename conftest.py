@@ -1,0 +1,15 @@
+"""Docstring examples run in an empty folder, with the usual imports made."""
+
+import os
+
+import numpy as np
+import pytest
+
+import ckptds
+
+
+@pytest.fixture(autouse=True)
+def _docstring_examples(request, doctest_namespace):
+    if isinstance(request.node, pytest.DoctestItem):
+        request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))
+        doctest_namespace.update(ckptds=ckptds, Dataset=ckptds.Dataset, np=np, os=os)
