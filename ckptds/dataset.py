@@ -87,7 +87,7 @@ class Dataset:
         if not 1 <= len(args) <= 3:
             raise ValueError(f"range takes stop, or start, stop and an optional step, but got {len(args)} arguments")
         start, stop, step = (0, *args, 1) if len(args) == 1 else (*args, 1)[:3]
-        return Dataset(Range(start, step, output_type, stop))  # type: ignore[arg-type]
+        return Dataset(Range(start, step, output_type, stop))
 
     @staticmethod
     def counter(start: int = 0, step: int = 1, dtype: DTypeLike | None = None) -> Dataset:
@@ -96,7 +96,7 @@ class Dataset:
         >>> list(Dataset.counter(10, 5).take(3))
         [10, 15, 20]
         """
-        return Dataset(Counter(start, step, dtype))  # type: ignore[arg-type]
+        return Dataset(Counter(start, step, dtype))
 
     @staticmethod
     def from_tensors(tensors: Any) -> Dataset:
@@ -136,7 +136,7 @@ class Dataset:
         >>> list(Dataset.from_generator(lambda: (word.upper() for word in ["a", "b"])))
         ['A', 'B']
         """
-        return Dataset(FromGenerator(generator, args, identity))  # type: ignore[arg-type]
+        return Dataset(FromGenerator(generator, args, identity))
 
     @staticmethod
     def from_stateful(factory: Callable[[], Any], *, identity: Any = None) -> Dataset:
@@ -159,7 +159,7 @@ class Dataset:
         >>> [os.path.basename(path) for path in Dataset.list_files("*.txt")]
         ['a.txt', 'b.txt']
         """
-        files = Dataset(ListFiles(file_pattern))  # type: ignore[arg-type]
+        files = Dataset(ListFiles(file_pattern))
         return (
             files.shuffle(seed=seed) if shuffle is not None and checks.flag("list_files: shuffle", shuffle) else files
         )
@@ -167,7 +167,7 @@ class Dataset:
     @staticmethod
     def load(path: _Path) -> Dataset:
         """The elements that `save` wrote, with random access."""
-        return Dataset(Load(path))  # type: ignore[arg-type]
+        return Dataset(Load(path))
 
     # Elements
 
@@ -201,7 +201,7 @@ class Dataset:
         >>> list(ds) == list(ds) != list(ds.iterator(epoch=1))
         True
         """
-        return Dataset(RandomMap(self._stage, map_func, num_parallel_calls, executor, seed or 0))
+        return Dataset(RandomMap(self._stage, map_func, num_parallel_calls, executor, seed))
 
     def filter(self, predicate: Callable[..., Any]) -> Dataset:
         """The elements for which `predicate` is true.
@@ -259,8 +259,8 @@ class Dataset:
         [0, 1, 2, 3, 4]
         """
         if buffer_size is None:
-            return Dataset(FullShuffle(self._stage, seed, reshuffle_each_iteration))  # type: ignore[arg-type]
-        return Dataset(BufferShuffle(self._stage, seed, reshuffle_each_iteration, buffer_size))  # type: ignore[arg-type]
+            return Dataset(FullShuffle(self._stage, seed, reshuffle_each_iteration))
+        return Dataset(BufferShuffle(self._stage, seed, reshuffle_each_iteration, buffer_size))
 
     def repeat(self, count: int | None = None) -> Dataset:
         """`count` passes, each a new epoch; without end if it is None or -1. Repeating an empty dataset ends.
@@ -268,7 +268,7 @@ class Dataset:
         >>> list(Dataset.range(2).repeat(2))
         [0, 1, 0, 1]
         """
-        return Dataset(Repeat(self._stage, -1 if count is None else count))
+        return Dataset(Repeat(self._stage, count))
 
     def take(self, count: int) -> Dataset:
         """The first `count` elements, or all if it is -1.
@@ -378,9 +378,9 @@ class Dataset:
         >>> [batch.tolist() for batch in ds]
         [[[1, 0], [3, 3]], [[2, 2, 2]]]
         """
-        buckets: Any = bucket_boundaries, bucket_batch_sizes
+        buckets = bucket_boundaries, bucket_batch_sizes
         padding = padded_shapes, padding_values, pad_to_bucket_boundary, no_padding
-        return Dataset(BucketBySequenceLength(self._stage, element_length_func, *buckets, *padding, drop_remainder))  # type: ignore[call-arg]
+        return Dataset(BucketBySequenceLength(self._stage, element_length_func, *buckets, *padding, drop_remainder))
 
     def pack(
         self,
@@ -445,7 +445,7 @@ class Dataset:
         >>> list(Dataset.range(0, 20, 10).interleave(lambda x: Dataset.range(x, x + 2), cycle_length=2))
         [0, 10, 1, 11]
         """
-        return Dataset(Interleave(self._stage, map_func, cycle_length, block_length, num_parallel_calls, executor))  # type: ignore[arg-type]
+        return Dataset(Interleave(self._stage, map_func, cycle_length, block_length, num_parallel_calls, executor))
 
     @staticmethod
     def choose_from_datasets(
@@ -453,10 +453,11 @@ class Dataset:
     ) -> Dataset:
         """For each index in `choice_dataset`, the next element of that dataset.
 
-        >>> list(Dataset.choose_from_datasets([Dataset.counter(), Dataset.counter(10)], Dataset.from_sequence([1, 1, 0])))
+        >>> choices = Dataset.from_sequence([1, 1, 0])
+        >>> list(Dataset.choose_from_datasets([Dataset.counter(), Dataset.counter(10)], choices))
         [10, 11, 0]
         """
-        return Dataset(Choose({**keyed("datasets", datasets), CHOICES: choice_dataset}, stop_on_empty_dataset))  # type: ignore[dict-item]
+        return Dataset(Choose({**keyed("datasets", datasets), CHOICES: choice_dataset}, stop_on_empty_dataset))
 
     @staticmethod
     def sample_from_datasets(
@@ -475,7 +476,7 @@ class Dataset:
         """
         sources = keyed("datasets", datasets)
         shares = dict.fromkeys(sources, 1.0) if weights is None else keyed("weights", weights)
-        return Dataset(Sample(sources, shares, seed or 0, stop_on_empty_dataset))
+        return Dataset(Sample(sources, shares, seed, stop_on_empty_dataset))
 
     @staticmethod
     def partitioned(
@@ -510,7 +511,7 @@ class Dataset:
         1
         [None, None, None, None]
         """
-        return Dataset(Cache(self._stage) if filename in (None, "") else FileCache(self._stage, filename))  # type: ignore[arg-type]
+        return Dataset(Cache(self._stage) if filename in (None, "") else FileCache(self._stage, filename))
 
     def distribute(self, world_size: int, rank: int) -> Dataset:
         """This rank's rows of each batch. The state is the same on every rank, and restores on any world size.
@@ -587,8 +588,8 @@ class Dataset:
         self._ends += 1
         if self._ends == 2 and self._stage.reshuffles:
             warnings.warn(
-                "this dataset has been read to its end twice in the same order, since iter(ds) is always epoch 0. For a "
-                "new order in each epoch use ckptds.Loader(ds), ds.repeat() or ds.iterator(epoch=k).",
+                "this dataset has been read to its end twice in the same order, since iter(ds) is always epoch 0. "
+                "For a new order in each epoch use ckptds.Loader(ds), ds.repeat() or ds.iterator(epoch=k).",
                 stacklevel=3,
             )
 

@@ -159,6 +159,11 @@ class Relay(UnaryCursor[U]):
         self.snapshot = self.input.snapshot  # type: ignore[method-assign]
 
 
+def saved_or(state: Snapshot, *start: Any) -> Any:
+    """The fields of `state`, or those of the start if it is None."""
+    return start if state is None else state
+
+
 def require(sound: bool, stage: Stage) -> None:
     """Refuse a snapshot that has the right layout but that no run of this stage could have made."""
     if not sound:

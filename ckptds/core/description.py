@@ -131,7 +131,8 @@ class Scope:
     __slots__ = ("_digest", "_functions", "_node", "_packed", "_stage", "_stages", "_switches")
 
     def __init__(self, source: Stage | bytes, *, functions: bool = False) -> None:
-        self._stage, self._packed = (None, source) if isinstance(source, bytes) else (source, None)
+        self._stage = None if isinstance(source, bytes) else source
+        self._packed = source if isinstance(source, bytes) else None
         self._switches: Switches | None = None if isinstance(source, bytes) else {}
         self._functions = functions
         self._stages: list[Any] | None = None

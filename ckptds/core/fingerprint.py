@@ -67,6 +67,7 @@ def fingerprint(function: Any) -> Fingerprint:
 class _Code(NamedTuple):
     bytecode: str
     vocabulary: frozenset[Any]
+    global_names: frozenset[str]
     reads: frozenset[_Reference]
     writes: frozenset[_Reference]
 
@@ -76,6 +77,7 @@ def _analyse(code: CodeType) -> _Code:
     instructions = [item for item in dis.get_instructions(code) if item.opname not in ("EXTENDED_ARG", "NOP")]
     steps: list[Any] = []
     vocabulary: set[Any] = set()
+    global_names = {item.argval for item in instructions if item.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
     reads: set[_Reference] = set()
     writes: set[_Reference] = set()
     for item in instructions:
@@ -86,6 +88,7 @@ def _analyse(code: CodeType) -> _Code:
             nested = _analyse(value)
             value = nested.bytecode
             vocabulary |= nested.vocabulary
+            global_names |= nested.global_names
             reads |= nested.reads
             writes |= nested.writes
         elif item.opcode in dis.hasname or (item.opcode in dis.hasconst and type(value) in (int, float, str)):
@@ -97,7 +100,9 @@ def _analyse(code: CodeType) -> _Code:
         steps.append((item.opname, value))
     for reference, written in _references(instructions):
         (writes if written else reads).add(reference)
-    return _Code(content_digest(steps), frozenset(vocabulary), frozenset(reads), frozenset(writes))
+    return _Code(
+        content_digest(steps), frozenset(vocabulary), frozenset(global_names), frozenset(reads), frozenset(writes)
+    )
 
 
 def _references(instructions: list[dis.Instruction]) -> Iterator[tuple[_Reference, bool]]:
@@ -214,15 +219,14 @@ class _Reader:
         if owner is not _ABSENT and names:
             variables[names[0]] = owner
             writes.update((names[0], *reference) for reference in _changed_attributes(type(owner)))
-        local_names = {*code.co_varnames, *code.co_cellvars}
+        global_names = analysis.global_names - {"__name__", "__file__"}
         for reference in sorted(analysis.reads):
             if any(reference[:length] in writes for length in range(1, len(reference) + 1)):
                 self.partial = True
             elif reference[0] in variables:
                 self._add_reference(variables[reference[0]], reference[1:])
-            elif reference[0] not in local_names and reference[0] in function.__globals__:
-                if reference[0] in analysis.vocabulary and not reference[0].startswith("__"):
-                    self._add_reference(function.__globals__[reference[0]], reference[1:])
+            elif reference[0] in global_names and reference[0] in function.__globals__:
+                self._add_reference(function.__globals__[reference[0]], reference[1:])
 
     def _add_reference(self, value: Any, attributes: _Reference) -> None:
         """Follow attributes only as far as that runs none of the user's code."""

@@ -100,7 +100,7 @@ def scaled(indices: Indices, scale: int, offset: int) -> Indices:
 
 
 def routed(groups: Indices, indices: Indices, rows: Callable[[int, Indices], Iterator[Any]]) -> Iterator[Any]:
-    """The rows at `indices` in their order, where each belongs to a group and `rows(group, indices)` reads one group."""
+    """The rows at `indices`, in order. Each belongs to a group, and `rows(group, indices)` reads one group."""
     order = np.argsort(groups, kind="stable")
     names, starts = np.unique(groups[order], return_index=True)
     pieces = np.split(indices[order], starts[1:])

@@ -78,4 +78,6 @@ def _feistel(keys: NDArray[np.uint64], bits: int, values: NDArray[np.uint64]) ->
         mixed >>= _U(64 - high_bits)
         high ^= mixed
         low, high, low_bits, high_bits = high, low, high_bits, low_bits
-    return high << _U(low_bits) | low
+    high <<= _U(low_bits)
+    high |= low
+    return high

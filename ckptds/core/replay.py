@@ -57,7 +57,7 @@ class Holder(Cursor[U]):
         return self.mark
 
     def seek(self, index: int) -> bool:
-        """Move forward to just before element `index`, leaving the mark that reading would have left. False if it ends."""
+        """Move forward to element `index`, leaving the mark that reading would have left. False if the input ends."""
         if self._saved is not None:
             nearest = max((mark for mark in self._saved.marks if mark[0] <= index), key=_index, default=None)
             require(nearest is not None and self.count <= index <= nearest[0] + self._reach, self.stage)
@@ -127,9 +127,10 @@ class Holder(Cursor[U]):
 
     def astray(self) -> AstrayError:
         return AstrayError(
-            f"cannot restore: {self.stage.op} read its input again to get back the elements it held, and did not arrive "
-            f"where the saved run stood. Something in {self.stage.input!r} is not deterministic, or has changed. Draw "
-            "random numbers through random_map; for a deliberate change of a map or a filter, pass adapt=True."
+            f"cannot restore: {self.stage.op} read its input again to get back the elements it held, and did not "
+            f"arrive where the saved run stood. Something in {self.stage.input!r} is not deterministic, or has "
+            "changed. Draw random numbers through random_map; for a deliberate change of a map or a filter, pass "
+            "adapt=True."
         )
 
     def release(self) -> None:

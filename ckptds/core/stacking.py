@@ -111,7 +111,7 @@ def row_count(batch: Any) -> int:
     if len(sizes) != 1:
         found = " and ".join(f"{leaf_name(path)} has {size}" for size, path in sizes.items()) or "there is no leaf"
         raise ValueError(f"every leaf must have the same number of rows, but {found}")
-    return next(iter(sizes))
+    return min(sizes)
 
 
 def rows_of(batch: Any, indices: Sequence[int]) -> Iterator[Any]:

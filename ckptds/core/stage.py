@@ -5,12 +5,11 @@ Its fields are the one source of its `repr`, its identity in a state and its wra
 
 from __future__ import annotations
 
-import dataclasses
 import reprlib
 from collections.abc import Callable, Iterator, Mapping
 from enum import Enum, auto
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, dataclass_transform
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,9 +43,14 @@ class Role(Enum):
     """A stage, or a dict of stages."""
 
 
+class _Field(NamedTuple):
+    check: checks.Check
+    role: Role
+
+
 def arg(check: checks.Check = checks.anything, role: Role = Role.SHAPING) -> Any:
     """Declare a field. `check` validates and normalises it, and must accept its own results."""
-    return dataclasses.field(metadata={"check": check, "role": role})
+    return _Field(check, role)
 
 
 class Lineage(NamedTuple):
@@ -56,7 +60,6 @@ class Lineage(NamedTuple):
     shards: tuple[tuple[int, int], ...] = ()
 
 
-@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(arg,))
 class Stage:
     op: ClassVar[str]
     """The name in messages. Setting it registers the class."""
@@ -75,23 +78,30 @@ class Stage:
     advice: ClassVar[str] = ""
     """Added to the message when a restore finds this stage's arguments changed."""
     roles: ClassVar[dict[str, Role]] = {}
-    _checks: ClassVar[dict[str, checks.Check]] = {}
+    _fields: ClassVar[dict[str, _Field]] = {}
 
     def __init_subclass__(cls) -> None:
-        if "__annotations__" in vars(cls):
-            dataclasses.dataclass(frozen=True, eq=False, repr=False, match_args=False)(cls)
-            fields = dataclasses.fields(cls)  # type: ignore[arg-type]
-            cls.roles = {field.name: field.metadata["role"] for field in fields}
-            cls._checks = {field.name: field.metadata["check"] for field in fields}
+        # Not dataclasses, whose generated code would more than double the time that `import ckptds` takes.
+        bases = [base for base in reversed(cls.__mro__[1:]) if issubclass(base, Stage)]
+        cls._fields = {name: field for base in bases for name, field in base._fields.items()}
+        for name, field in list(vars(cls).items()):
+            if isinstance(field, _Field):
+                cls._fields[name] = field
+                delattr(cls, name)
+        cls.roles = {name: field.role for name, field in cls._fields.items()}
         if "op" in vars(cls):
             cls.tag = vars(cls).get("tag", cls.op)
             OPERATORS[cls.tag] = cls
 
-    def __post_init__(self) -> None:
+    def __init__(self, *positional: Any, **named: Any) -> None:
+        """Takes every field, in the order of declaration."""
+        given = dict(zip(self._fields, positional, strict=False), **named)
+        if given.keys() != self._fields.keys() or len(positional) + len(named) != len(given):
+            raise TypeError(f"{type(self).__name__} takes exactly the fields {', '.join(self._fields)}")
         values = vars(self)
         try:
-            for name, check in self._checks.items():
-                values[name] = check(name, values[name])
+            for name, (check, _) in self._fields.items():
+                values[name] = check(name, given[name])
             self.validate()
         except (TypeError, ValueError) as error:
             if type(error) not in (TypeError, ValueError):
@@ -101,9 +111,12 @@ class Stage:
             raise ValueError(f"{self.op}: a pipeline may be at most {MAX_DEPTH} stages deep")
         if not self.follows_distribute and any(stage.distributed for stage in self.inputs.values()):
             raise ValueError(
-                f"{self.op} cannot follow distribute: ranks see different rows, so its state or its result would depend "
-                f"on the world size. Only map, take and prefetch may follow; move {self.op} before distribute."
+                f"{self.op} cannot follow distribute: ranks see different rows, so the stream would depend on the "
+                f"world size. Only map, take and prefetch may follow; move {self.op} before distribute."
             )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError("a stage is frozen")
 
     def validate(self) -> None:
         """Check what involves several fields."""
@@ -112,7 +125,7 @@ class Stage:
     def check_adaptable(cls, value: Any) -> Any:
         """Check an earlier value of the adaptable argument, as a blob gives it."""
         assert cls.adaptable
-        return cls._checks[cls.adaptable[0]](cls.adaptable[0], value)
+        return cls._fields[cls.adaptable[0]].check(cls.adaptable[0], value)
 
     def open(self, ctx: Context, state: Snapshot) -> Cursor[Any]:
         """A cursor at `state`, or at the start if that is None."""

@@ -21,7 +21,7 @@ def _leaf(leaf: Any) -> Any:
     if isinstance(leaf, np.ndarray):
         return np.asarray(leaf)
     try:
-        return as_array(leaf) if isinstance(leaf, list | range) or getattr(leaf, "ndim", 0) else leaf
+        return as_array(leaf) if isinstance(leaf, list | range) or getattr(leaf, "ndim", None) else leaf
     except ValueError as error:
         raise ValueError(f"a list does not make one array ({error}). Use from_sequence for ragged data") from None
 

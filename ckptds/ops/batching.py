@@ -10,7 +10,7 @@ import numpy as np
 
 from ckptds.core import checks
 from ckptds.core.context import Context
-from ckptds.core.cursor import Cursor, Run, UnaryCursor
+from ckptds.core.cursor import Cursor, Run, UnaryCursor, saved_or
 from ckptds.core.indexing import MAX_INDEX, scaled
 from ckptds.core.layout import Kind, Layout, Snapshot
 from ckptds.core.nest import map_columns
@@ -92,7 +92,7 @@ class PaddedBatch(Batching):
 
 class _BatchCursor(UnaryCursor[Batching]):
     def start(self, state: Snapshot) -> None:
-        self.rows, inner = state or (0, None)
+        self.rows, inner = saved_or(state, 0, None)
         self.sizes = self.ctx.schedule(self.stage.batch_size)
         self.input = self.stage.source.open(self.ctx.into(), inner)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ckptds.core import cardinality, checks
 from ckptds.core.context import Context, Key
-from ckptds.core.cursor import Cursor, Nothing, Run, require
+from ckptds.core.cursor import Cursor, Nothing, Run, require, saved_or
 from ckptds.core.indexing import MAX_INDEX, routed
 from ckptds.core.layout import FINISHED, Kind, Snapshot
 from ckptds.core.nest import is_structure, keys_of, leaves_of, like, map_leaves
@@ -191,7 +191,7 @@ class _ConcatenateCursor(Cursor[Concatenate]):
     input: Cursor[Any] = Nothing()
 
     def start(self, state: Snapshot) -> None:
-        self.key, inner = state or (0, None)
+        self.key, inner = saved_or(state, 0, None)
         self.input = self.stage.open_input(self.key, self.ctx, inner)
 
     def _next_input(self) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 from ckptds.core import checks
 from ckptds.core.cardinality import INFINITE, UNKNOWN
 from ckptds.core.context import Context
-from ckptds.core.cursor import END, Cursor, Hole, Run, U, UnaryCursor
+from ckptds.core.cursor import END, Cursor, Hole, Run, U, UnaryCursor, saved_or
 from ckptds.core.indexing import Reindexing, scaled
 from ckptds.core.layout import Kind, Snapshot
 from ckptds.core.stage import Indices, Lineage, Stage, Unary, arg
@@ -19,7 +19,7 @@ class _CountingCursor(UnaryCursor[U]):
     """Its snapshot is how many elements of the input have passed, and the input's snapshot."""
 
     def start(self, state: Snapshot) -> None:
-        self.passed, inner = state or (0, None)
+        self.passed, inner = saved_or(state, 0, None)
         self.input = self.stage.input.open(self.ctx.into() if self.stage.adaptable else self.ctx, inner)
 
     def snapshot(self) -> Snapshot:

@@ -8,7 +8,7 @@ from ckptds.core import checks
 from ckptds.core.cardinality import INFINITE, UNKNOWN
 from ckptds.core.content import evenly
 from ckptds.core.context import Context
-from ckptds.core.cursor import END, Cursor, Run, require
+from ckptds.core.cursor import END, Cursor, Run, require, saved_or
 from ckptds.core.description import Scope
 from ckptds.core.layout import Kind, Snapshot
 from ckptds.core.nest import map_columns
@@ -129,7 +129,7 @@ class _PartsCursor(Cursor[Partitioned]):
     def start(self, state: Snapshot) -> None:
         stage = self.stage
         self.parts = {}
-        self.steps, saved = state or (0, None)
+        self.steps, saved = saved_or(state, 0, None)
         own = stage.own or range(stage.num_parts)
         if saved is not None:
             require(saved.total == stage.num_parts, stage)
@@ -150,7 +150,7 @@ class _PartsCursor(Cursor[Partitioned]):
         if length != UNKNOWN and min(passed) < (wanted if length == INFINITE else max(passed)):
             number = list(self.parts)[passed.index(min(passed))]
             raise RuntimeError(
-                f"partitioned: part {number} ended after {self.steps + min(passed)} steps, before the others. Is it empty?"
+                f"partitioned: part {number} ended early, after {self.steps + min(passed)} steps. Is it empty?"
             )
 
     def run(self) -> Run:

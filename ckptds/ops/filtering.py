@@ -6,7 +6,7 @@ from typing import Any
 
 from ckptds.core import checks
 from ckptds.core.context import Context, log
-from ckptds.core.cursor import Cursor, Hole, Relay, Run, UnaryCursor
+from ckptds.core.cursor import Cursor, Hole, Relay, Run, UnaryCursor, saved_or
 from ckptds.core.layout import Kind, Snapshot
 from ckptds.core.stage import Role, Stage, Unary, arg, spread
 from ckptds.ops.mapping import guarded
@@ -56,7 +56,7 @@ class TakeWhile(Unary):
 
 class _TakeWhileCursor(UnaryCursor[TakeWhile]):
     def start(self, state: Snapshot) -> None:
-        self.refused, inner = state or (0, None)
+        self.refused, inner = saved_or(state, 0, None)
         self.input = self.stage.input.open(self.ctx, inner)
 
     def run(self) -> Run:

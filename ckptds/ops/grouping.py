@@ -13,7 +13,7 @@ import numpy as np
 
 from ckptds.core import checks
 from ckptds.core.context import Context
-from ckptds.core.cursor import END, Cursor, Nothing, Run, UnaryCursor, require
+from ckptds.core.cursor import END, Cursor, Nothing, Run, UnaryCursor, require, saved_or
 from ckptds.core.description import Scope
 from ckptds.core.layout import Kind, Snapshot
 from ckptds.core.restoring import open_inner
@@ -162,8 +162,8 @@ class _GroupCursor(UnaryCursor[_Grouping]):
     length = 0
 
     def start(self, state: Snapshot) -> None:
-        self.windows, passed, held, inners, inner = state or (0, 0, None, (), None)
-        value = held.get() if held else ([], None)
+        self.windows, passed, held, inners, inner = saved_or(state, 0, 0, None, (), None)
+        value: Any = held.get() if held else ([], None)
         require(type(value) is tuple and len(value) == 2 and type(value[0]) is list, self.stage)
         groups, window = value
         require(all(map(_is_group, groups)) and len(inners) == (window is not None), self.stage)

@@ -13,7 +13,7 @@ import numpy as np
 from ckptds.core import cardinality, checks
 from ckptds.core.cardinality import INFINITE, UNKNOWN
 from ckptds.core.context import Context, Key
-from ckptds.core.cursor import END, Cursor, Run
+from ckptds.core.cursor import END, Cursor, Run, saved_or
 from ckptds.core.layout import Kind, Snapshot
 from ckptds.core.randomness import derive, draws
 from ckptds.core.stage import Nary, Stage, arg
@@ -25,7 +25,7 @@ CHOICES = "choice_dataset"
 
 
 def keyed(name: str, values: Any) -> dict[Key, Any]:
-    """A list as a dict by position, or a dict in the order of its names, so that their order as written is immaterial."""
+    """A list as a dict by position, or a dict in the order of its names, whatever order they were written in."""
     if isinstance(values, Mapping):
         if not all(type(key) is str for key in values):
             raise TypeError(f"{name} must be named by strings, but got the names {reprlib.repr(list(values))}")
@@ -77,7 +77,8 @@ class Sample(Nary):
     def validate(self) -> None:
         if self.weights.keys() != self.datasets.keys():
             raise ValueError(
-                f"there must be one weight for each dataset, but the datasets are {list(self.datasets)} and the weights are for {list(self.weights)}"
+                f"there must be one weight for each dataset, but the datasets are {list(self.datasets)} "
+                f"and the weights are for {list(self.weights)}"
             )
 
     @property
@@ -104,7 +105,7 @@ class Sample(Nary):
 
 class _SampleCursor(_ChoosingCursor[Sample]):
     def start(self, state: Snapshot) -> None:
-        self.draws, states = state or (0, ())
+        self.draws, states = saved_or(state, 0, ())
         self.weights = self.ctx.schedule(self.stage.weights)
         self.key = derive("mixture", self.stage.seed, self.ctx.epoch_key)
         self.planned: Iterator[Key] = iter(())

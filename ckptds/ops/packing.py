@@ -10,7 +10,7 @@ import numpy as np
 from ckptds.core import checks
 from ckptds.core.cardinality import UNKNOWN
 from ckptds.core.context import Context
-from ckptds.core.cursor import END, Cursor, Run, require
+from ckptds.core.cursor import END, Cursor, Run, require, saved_or
 from ckptds.core.layout import Kind, Snapshot
 from ckptds.core.nest import is_structure, leaf_name, leaves_of, map_columns, map_leaves
 from ckptds.core.randomness import derive
@@ -100,7 +100,7 @@ class _ConcatCursor(Holder[Pack]):
     offset = size = 0
 
     def start(self, state: Snapshot) -> None:
-        offset, saved = state or (0, None)
+        offset, saved = saved_or(state, 0, None)
 
         def replay() -> int:
             self.document, self.size = _document(self.reread(saved.count - 1))
@@ -150,7 +150,7 @@ class _FitCursor(Holder[Pack]):
     stride = math.inf
 
     def start(self, state: Snapshot) -> None:
-        offset, saved = state or (0, None)
+        offset, saved = saved_or(state, 0, None)
         self.rows: list[list[_Piece]] = []
         self.offset = 0
         if self.resume(saved, lambda: self._replay(saved), reach=FIT_ROWS * self.stage.length):

@@ -63,5 +63,6 @@ def pad_leaves(shapes: Any, values: Any, open_size: int | None, path: tuple[Any,
     if value is not None or dtype.hasobject:
         padded[...] = fill_value(value, dtype, "padding_values")
     for row, array in enumerate(arrays):
-        padded[row, *map(slice, array.shape), ...] = array
+        corner: Any = (row, *map(slice, array.shape), ...)
+        padded[corner] = array
     return padded

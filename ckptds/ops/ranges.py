@@ -21,7 +21,7 @@ def _number_type(name: str, value: Any) -> str:
     dtype = np.dtype(value)
     if dtype.kind not in "iuf":
         raise TypeError(f"{name} must be an integer or floating-point dtype, but got {dtype}")
-    return dtype.name
+    return str(dtype.name)
 
 
 class _Progression(Indexed):

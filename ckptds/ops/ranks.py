@@ -4,7 +4,7 @@ from itertools import islice, repeat
 from typing import Any, Protocol
 
 from ckptds.core.context import Context, Schedule
-from ckptds.core.cursor import Cursor, Hole, Relay, Run, UnaryCursor
+from ckptds.core.cursor import Cursor, Hole, Relay, Run, UnaryCursor, saved_or
 from ckptds.core.layout import Snapshot
 from ckptds.core.stacking import cut, row_count
 from ckptds.core.stage import Stage, Unary, arg
@@ -64,7 +64,7 @@ class _RankBatchCursor(UnaryCursor[RankBatch]):
     def start(self, state: Snapshot) -> None:
         batch: Any = self.stage.input
         self.batch: _Batch = batch
-        self.rows, inner = state or (0, None)
+        self.rows, inner = saved_or(state, 0, None)
         self.sizes = self.ctx.schedule(self.batch.batch_size)
         source = self.batch.input
         self.masks = _ends_in_maps(source) or (source.indexable and not source.gathers)

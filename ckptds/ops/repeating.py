@@ -7,7 +7,7 @@ from typing import Any
 from ckptds.core import checks
 from ckptds.core.cardinality import INFINITE
 from ckptds.core.context import Context, log
-from ckptds.core.cursor import END, Cursor, Run, UnaryCursor
+from ckptds.core.cursor import END, Cursor, Run, UnaryCursor, saved_or
 from ckptds.core.indexing import MAX_INDEX, routed
 from ckptds.core.layout import Kind, Snapshot
 from ckptds.core.stage import Indices, Stage, Unary, arg
@@ -56,7 +56,7 @@ class _RepeatCursor(UnaryCursor[Repeat]):
     """A pass begins when its first element does, so the position after an epoch's last element is in that epoch."""
 
     def start(self, state: Snapshot) -> None:
-        self.passes, inner = state or (0, None)
+        self.passes, inner = saved_or(state, 0, None)
         self.limit = self.ctx.schedule(self.stage.count).limit()
         if self.passes:
             self.input = self.stage.input.open(self._context(self.passes - 1), inner)

@@ -113,8 +113,8 @@ class _GeneratorCursor(Cursor[FromGenerator]):
         self.source = iter(self.stage.generator(*self.stage.args))
         if state and self.skip(state) < state:
             raise MismatchError(
-                f"cannot restore: from_generator ended after {self.index} elements, but the checkpoint had read {state}. "
-                "The function must make the same elements each time it is called."
+                f"cannot restore: from_generator ended after {self.index} elements, but the checkpoint had read "
+                f"{state}. The function must make the same elements each time it is called."
             )
 
     def run(self) -> Run:

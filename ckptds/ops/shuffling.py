@@ -9,7 +9,7 @@ import numpy as np
 
 from ckptds.core import checks
 from ckptds.core.context import Context
-from ckptds.core.cursor import END, Cursor, Run, require
+from ckptds.core.cursor import END, Cursor, Run, require, saved_or
 from ckptds.core.indexing import MAX_INDEX, IndexCursor, Reindexing, why_not_indexable
 from ckptds.core.layout import Kind, Snapshot
 from ckptds.core.randomness import derive, permutation, permute
@@ -89,7 +89,7 @@ class _BufferCursor(Holder[BufferShuffle]):
     stride = math.inf
 
     def start(self, state: Snapshot) -> None:
-        before, emitted, saved = state or (0, 0, None)
+        before, emitted, saved = saved_or(state, 0, 0, None)
         self.size = self.stage.buffer_size
         self._begin(before)
         if not self.resume(saved, lambda: self._replay(emitted, saved), reach=4 * self.size):

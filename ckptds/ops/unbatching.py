@@ -5,7 +5,7 @@ from itertools import count as count_from
 from typing import Any
 
 from ckptds.core.context import Context
-from ckptds.core.cursor import END, Cursor, Run, require
+from ckptds.core.cursor import END, Cursor, Run, require, saved_or
 from ckptds.core.layout import Kind, Snapshot
 from ckptds.core.nest import leaves_of
 from ckptds.core.replay import Holder
@@ -42,7 +42,7 @@ class _UnbatchCursor(Holder[Unbatch]):
     row = size = 0
 
     def start(self, state: Snapshot) -> None:
-        row, saved = state or (0, None)
+        row, saved = saved_or(state, 0, None)
         if self.resume(saved, lambda: self._hold(self.reread(saved.count - 1)), reach=1):
             require(0 < row < self.size, self.stage)
             self.row = row

@@ -6,7 +6,7 @@ from typing import Any
 
 from ckptds.core import checks
 from ckptds.core.context import Context
-from ckptds.core.cursor import END, Cursor, Run, require
+from ckptds.core.cursor import END, Cursor, Run, require, saved_or
 from ckptds.core.layout import Kind, Snapshot
 from ckptds.core.nest import map_columns
 from ckptds.core.replay import Holder
@@ -47,7 +47,7 @@ class _WindowCursor(Holder[Window]):
     """Holds the elements from `first`, where the next window starts, to the last one read."""
 
     def start(self, state: Snapshot) -> None:
-        self.first, saved = state or (0, None)
+        self.first, saved = saved_or(state, 0, None)
         self.stride = span = self.stage.span
         self.buffer: deque[tuple[Any, Mark | None]] = deque()
 
