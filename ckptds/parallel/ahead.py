@@ -8,7 +8,9 @@ from __future__ import annotations
 import sys
 import threading
 import time
-from queue import SimpleQueue
+from collections.abc import Iterator
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 from typing import Any, TypeAlias
 
 from ckptds.core.context import Context, Restore, log
@@ -100,6 +102,11 @@ class Feed:
         """`take`, for a caller that has no use for the element."""
         return self.take()
 
+    def drain(self) -> Iterator[Any]:
+        with suppress(Empty):
+            while True:
+                yield self.queue.get_nowait()
+
     def fail(self, error: BaseException) -> None:
         self.queue.put((Failure(error), None))
 
@@ -128,14 +135,13 @@ class Feed:
             assert self._pool is not None
             self._pool.submit(self._work)
 
-    def close(self, patience: float = GRACE) -> None:
+    def close(self) -> None:
         """If a thread is stuck in the source, that thread releases it later."""
         self.closed = self.paused = True
         if self._crew is not None and self._crew.inherited:
             return
-        if current.task is self or self.ctx.resources.closed.is_set() or sys.is_finalizing():
-            patience = 0
-        self._release_if_free(patience)
+        hurried = current.task is self or self.ctx.resources.closed.is_set() or sys.is_finalizing()
+        self._release_if_free(0 if hurried else GRACE)
 
     def _release_if_free(self, patience: float) -> None:
         if self._working.acquire(timeout=patience):
@@ -200,9 +206,9 @@ class LocalFeed(Feed):
     def release(self) -> None:
         self.source.close()
 
-    def close(self, patience: float = GRACE) -> None:
+    def close(self) -> None:
         try:
-            super().close(patience)
+            super().close()
         finally:
             if self._own is not None:
                 self._own.retire()

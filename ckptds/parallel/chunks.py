@@ -48,8 +48,6 @@ class Team:
         self.pool = Pool(crew, count)
         self.window = 2 * count + 1
         """How many chunks a consumer may be behind."""
-        self.size = 1
-        """How many elements the next chunk should have."""
 
     @staticmethod
     def of(workers: Workers, ctx: Context) -> Team:
@@ -65,14 +63,25 @@ class Team:
         return crew.shared((Team, workers.key(ctx)), make)
 
     def compute(self, chunk: Chunk) -> Outcome:
-        return compute(chunk.call, (element for element in chunk.inputs if not chunk.closed))
+        return compute(chunk.sender.call, (element for element in chunk.inputs if not chunk.closed))
+
+
+class Sender:
+    """One reader's use of a team."""
+
+    def __init__(self, call: Call, workers: Workers, ctx: Context) -> None:
+        self.call = call
+        self.name = workers.name
+        self.team = Team.of(workers, ctx)
+        self.size = 1
+        """How many elements the next chunk should have."""
 
     def learn(self, inputs: list[Any], outcome: Outcome) -> None:
         """Size chunks by what this one cost. They grow only as they are used up, so a short read wastes little."""
         results, seconds, bytes_sent = outcome
         weight = max(weigh(inputs[0]) + weigh(results[-1]), bytes_sent // len(results))
-        by_time = self.seconds * len(results) / max(seconds, 1e-9)
-        self.size = max(1, int(min(self.size + len(results), self.longest, by_time, _CHUNK_BYTES / weight)))
+        by_time = self.team.seconds * len(results) / max(seconds, 1e-9)
+        self.size = max(1, int(min(self.size + len(results), self.team.longest, by_time, _CHUNK_BYTES / weight)))
 
 
 class Chunk:
@@ -80,25 +89,27 @@ class Chunk:
 
     closed = False
 
-    def __init__(self, team: Team, call: Call, inputs: list[Any]) -> None:
-        self.team = team
-        self.call = call
+    def __init__(self, sender: Sender, inputs: list[Any]) -> None:
+        self.sender = sender
         self.inputs = inputs
+        self._team = sender.team
         self._used = 0
         self._outcome: SimpleQueue[Outcome] = SimpleQueue()
         self._results: list[Any] | None = None
         if inputs:
-            team.pool.submit(self._work)
+            self._team.pool.submit(self._work)
 
     def take(self) -> Any:
         """The next result, which may be a `Failure`."""
         if self._results is None:
-            outcome = self.team.crew.take(self._outcome)
-            self.team.learn(self.inputs, outcome)
+            outcome = self._team.crew.take(self._outcome)
+            if self.closed:
+                raise ValueError("the iterator is closed")
+            self.sender.learn(self.inputs, outcome)
             self._results = outcome.results
         if self._used >= len(self._results):  # The work stopped at a failure, which has been dropped.
             self.inputs, self._used, self._results = self.inputs[self._used :], 0, None
-            self.team.pool.submit(self._work)
+            self._team.pool.submit(self._work)
             return self.take()
         result, self._results[self._used] = self._results[self._used], None
         self._used += 1
@@ -115,7 +126,7 @@ class Chunk:
             return
         current.task = self
         try:
-            outcome = self.team.compute(self)
+            outcome = self._team.compute(self)
         except BaseException as error:
             outcome = Outcome([Failure(error)])
         current.task = None

@@ -13,8 +13,8 @@ from ckptds.core.cursor import END, Cursor, Hole
 from ckptds.core.layout import Snapshot
 from ckptds.core.stage import Stage
 from ckptds.parallel.ahead import AheadCursor, Entry, Failure, LocalFeed
-from ckptds.parallel.chunks import Call, Chunk, Team
-from ckptds.parallel.threads import GRACE, Pool
+from ckptds.parallel.chunks import Call, Chunk, Sender
+from ckptds.parallel.threads import Pool
 from ckptds.parallel.workers import Workers
 
 _MOST_HOLES = 4096
@@ -31,14 +31,14 @@ def map_ahead(source: Stage, call: Call, workers: Workers, ctx: Context, state: 
 
 def map_rows(elements: Iterator[Any], call: Call, workers: Workers, ctx: Context) -> Iterator[Any]:
     """`call(element)` for each of `elements`, which are read in the caller's thread."""
-    team = Team.of(workers, ctx)
+    sender = Sender(call, workers, ctx)
     ahead: deque[tuple[list[Any], Chunk]] = deque()
     more = True
     try:
         while more or ahead:
-            while more and len(ahead) < team.window:
-                read, more = _read_chunk(elements, team.size)
-                ahead.append((read, Chunk(team, call, [each for each in read if type(each) not in _NO_INPUT])))
+            while more and len(ahead) < sender.team.window:
+                read, more = _read_chunk(elements, sender.size)
+                ahead.append((read, Chunk(sender, [each for each in read if type(each) not in _NO_INPUT])))
             read, chunk = ahead[0]
             for element in read:
                 result = element if type(element) in _NO_INPUT else chunk.take()
@@ -76,7 +76,7 @@ class _MapFeed(LocalFeed):
     A source may block with a chunk half full, so the consumer sends it off too when it has nothing else to wait for.
     """
 
-    team: Team
+    _sender: Sender
     _chunk: Chunk | None = None
 
     def __init__(self, source: Stage, ctx: Context, call: Call, workers: Workers) -> None:
@@ -88,12 +88,12 @@ class _MapFeed(LocalFeed):
         self._sending = threading.Lock()
 
     def find_pool(self) -> Pool:
-        self.team = Team.of(self._workers, self.ctx)
-        self.capacity = self.team.window - 1  # The consumer has one more chunk in hand.
+        self._sender = Sender(self._call, self._workers, self.ctx)
+        self.capacity = self._sender.team.window - 1  # The consumer has one more chunk in hand.
         return super().find_pool()
 
     def step(self) -> None:
-        size, snapshot, loose = self.team.size, self.source.snapshot, self._loose
+        size, snapshot, loose = self._sender.size, self.source.snapshot, self._loose
         for count, element in enumerate(self.source.elements, 1):
             loose.append((element, snapshot()))
             size -= type(element) is not Hole
@@ -113,13 +113,13 @@ class _MapFeed(LocalFeed):
             entries = deque(self._loose.popleft() for _ in range(len(self._loose)))
             if entries and not self.closed:
                 inputs = [each for each, _ in entries if type(each) not in _NO_INPUT and each is not END]
-                self.queue.put(_Sent(entries, Chunk(self.team, self._call, inputs)))
+                self.queue.put(_Sent(entries, Chunk(self._sender, inputs)))
 
     def empty(self) -> bool:
         return not self._entries and self.queue.empty()
 
     def near(self, count: int) -> bool:
-        return count <= self.capacity * self.team.size
+        return count <= self.capacity * self._sender.size
 
     def take(self) -> Entry:
         if not self._entries:
@@ -151,12 +151,12 @@ class _MapFeed(LocalFeed):
                 self._send()
         self.wake()
 
-    def close(self, patience: float = GRACE) -> None:
+    def close(self) -> None:
         self.closed = True
         if self._chunk is not None:
             self._chunk.close()
         try:
-            super().close(patience)
+            super().close()
         finally:
-            while not self.queue.empty():
-                self.queue.get().chunk.close()
+            for sent in self.drain():
+                sent.chunk.close()

@@ -16,10 +16,15 @@ from ckptds.parallel.workers import Workers
 
 
 def stream_opener(stage: Stage, workers: Workers) -> Opener:
-    """Opens `stage` on a worker. Opened at its start, it gets to work at once; restored, when it is first read."""
+    """Opens `stage` on a worker. At its start, it gets to work at once; restored, when it is first read."""
 
     def opener(ctx: Context, state: Snapshot) -> Cursor[Any]:
-        cursor = AheadCursor(_ThreadFeed(stage, ctx, workers), state)
+        if workers.executor == "thread":
+            cursor = AheadCursor(_ThreadFeed(stage, ctx, workers), state)
+        else:
+            from ckptds.parallel.lanes import ProcessCursor, ProcessFeed
+
+            cursor = ProcessCursor(ProcessFeed(stage, ctx, workers), state)
         if state is None:
             cursor.feed.resume()
         return cursor
@@ -42,7 +47,7 @@ class _ThreadFeed(LocalFeed):
         element = self.read()
         self._count += 1
         if self._count % (self.capacity // 8 + 1) == 0:
-            self.capacity = capacity_for(weigh(element), most=64)
+            self.capacity = capacity_for(weigh(element), most=32)
 
     def wake(self) -> None:
         if 2 * self.queue.qsize() <= self.capacity:  # Refilling in bursts spares a thread switch for each element.

@@ -42,7 +42,8 @@ class Pool:
     """Up to `count` threads, started on demand, that run jobs in order of arrival. A job must not raise."""
 
     def __init__(self, crew: Crew, count: int) -> None:
-        self.threads: set[threading.Thread] = set()
+        self.threads: list[threading.Thread] = []
+        self._serving: set[threading.Thread] = set()
         self._count = count
         self._closed = crew.closed
         self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
@@ -57,19 +58,25 @@ class Pool:
 
     def submit(self, job: Callable[[], None]) -> None:
         with self._lock:
-            if self._resting and not self._retired and threading.current_thread() not in self.threads:
+            if self._resting and not self._retired and threading.current_thread() not in self._serving:
                 self._resting = False
             self._unfinished += 1
             self._jobs.put(job)
-            if len(self.threads) < min(self._count, self._unfinished):
+            if len(self._serving) < min(self._count, self._unfinished):
                 thread = threading.Thread(target=self._serve, name="ckptds", daemon=True)
-                thread.start()
-                self.threads.add(thread)
+                try:
+                    thread.start()
+                except RuntimeError:  # The system's limit, or the interpreter is exiting.
+                    if self._serving:
+                        return
+                    raise
+                self._serving.add(thread)
+                self.threads = [*filter(threading.Thread.is_alive, self.threads), thread]
 
     def rest(self) -> None:
         """Let each thread go once there is no job for it."""
         self._resting = True
-        for _ in range(len(self.threads) + 1):  # One may be starting.
+        for _ in range(len(self._serving) + 1):  # One may be starting.
             self._jobs.put(None)
 
     def retire(self) -> None:
@@ -80,7 +87,7 @@ class Pool:
     def _serve(self) -> None:
         me = threading.current_thread()
         with self._lock:  # Ctrl-C may have kept `submit` from doing this.
-            self.threads.add(me)
+            self._serving.add(me)
         while not self._closed.is_set():
             job = self._jobs.get()
             worked = job is not None and not self._closed.is_set()
@@ -89,8 +96,8 @@ class Pool:
             del job
             with self._lock:
                 self._unfinished -= worked
-                if self._resting and self._unfinished < len(self.threads):
-                    self.threads.discard(me)
+                if self._resting and self._unfinished < len(self._serving):
+                    self._serving.discard(me)
                     return
 
 
@@ -107,7 +114,7 @@ class Crew:
     @classmethod
     def of(cls, ctx: Context) -> Crew:
         resources = ctx.resources
-        return resources.get((cls, os.getpid()), lambda: cls(resources.closed))
+        return resources.get(("crew", os.getpid()), lambda: cls(resources.closed))
 
     @property
     def inherited(self) -> bool:
@@ -151,7 +158,7 @@ class Crew:
         if self.inherited:
             return
         pools = [pool for ref in list(self.pools) if (pool := ref())]
-        threads = [thread for pool in pools for thread in list(pool.threads)]
+        threads = [thread for pool in pools for thread in pool.threads]
         for pool in pools:
             pool.rest()
         deadline = time.monotonic() + patience
