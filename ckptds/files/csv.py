@@ -3,7 +3,6 @@
 import importlib.util
 import reprlib
 import sys
-from collections.abc import Iterator
 from functools import cache, partial
 from typing import Any
 
@@ -13,7 +12,7 @@ from ckptds.core.cursor import Cursor, Run
 from ckptds.core.description import show
 from ckptds.core.layout import Snapshot
 from ckptds.core.stage import arg
-from ckptds.files.csv_header import SAMPLE_LINES, delimiter_problem, header_problem, unnamed
+from ckptds.files.csv_header import SAMPLE_LINES, delimiter_problem, header_problem, hint_problem, is_spaced, unnamed
 from ckptds.files.csv_types import PARSERS, column_types
 from ckptds.files.storage import Stored
 from ckptds.files.text import BARE_RETURNS, TextCursor, TextReader
@@ -61,8 +60,13 @@ class ReadCsv(TextReader):
         return _CsvCursor(self, ctx, state)
 
 
-def _split(lines: list[str], delimiter: str) -> list[list[str]]:
-    return [row for row in _csv().reader(lines, delimiter=delimiter) if row]
+def _split(lines: list[str], delimiter: str, *, spaced: bool = False) -> list[list[str]]:
+    rows = _csv().reader(lines, delimiter=delimiter, skipinitialspace=spaced)
+    return [row for row in rows if not _is_blank(row)]
+
+
+def _is_blank(row: list[str]) -> bool:
+    return len(row) < 2 and not "".join(row).strip()
 
 
 class _CsvCursor(TextCursor[ReadCsv]):
@@ -83,15 +87,19 @@ class _CsvCursor(TextCursor[ReadCsv]):
                 raise self.error(f"line {self.count}", f"the file ends within skip_rows={self.stage.skip_rows}.")
         delimiter = self.stage.delimiter or ","
         sample = self._sample()
-        problem = None if self.stage.delimiter else delimiter_problem(partial(_split, sample))
+        problem = hint_problem(sample) or (None if self.stage.delimiter else delimiter_problem(partial(_split, sample)))
         if problem:
             raise self.error(f"line {self.count + 1}", problem)
-        self._parser = _csv().reader(iter(self._read_text, ""), delimiter=delimiter, strict=True)
+        spaced = is_spaced(_split(sample, delimiter))
+        lines = iter(self._read_text, "")
+        self._parser = _csv().reader(lines, delimiter=delimiter, skipinitialspace=spaced, strict=True)
+        self._header = []
         header = self._next_row()
         self._header = header or []
         if header is not None:
             # The sample's last row may be cut off inside quotes.
-            rows = _split(sample, delimiter)[1 : -1 if sum(line.count('"') for line in sample) % 2 else None]
+            cut = sum(line.count('"') for line in sample) % 2
+            rows = _split(sample, delimiter, spaced=spaced)[1 : -1 if cut else None]
             if problem := self._problem or header_problem(header, rows) or self._missing_column():
                 raise self.error(f"line {self._first_line}", problem)
         self._unnamed = unnamed(self._header)
@@ -138,15 +146,16 @@ class _CsvCursor(TextCursor[ReadCsv]):
 
     def _next_row(self) -> list[str] | None:
         """The fields of the next row that is not blank. If `_problem` is set afterwards, they mean nothing."""
-        row: list[str] | None = []
-        while row == []:
+        while True:
             self._first_line, self._first_offset, self._problem = self.count + 1, self.offset, None
             try:
-                row = next(self._parser, None)
+                row: list[str] | None = next(self._parser, None)
             except _csv().Error as error:
                 self._problem = self._malformed(str(error))
                 return []
-        return row
+            # In a table of one column, spaces alone are a value.
+            if row is None or len(row) > 1 or (row and len(self._header) == 1) or not _is_blank(row):
+                return row
 
     def _malformed(self, reason: str) -> str:
         """The problem with a row that the parser gave up on. Raises if there is no telling where the next starts."""

@@ -1,5 +1,6 @@
 """Telling whether the first row of a CSV file really is its header, with the delimiter that was given."""
 
+import re
 from collections import Counter
 from collections.abc import Callable
 
@@ -9,6 +10,18 @@ SAMPLE_LINES = 20
 
 _OTHER_DELIMITERS = ";\t|"
 _SKIP = "If it is a title, pass skip_rows= with the number of lines above the header."
+
+
+def hint_problem(lines: list[str]) -> str | None:
+    """Excel lets a first line name the delimiter."""
+    if lines and (hint := re.fullmatch(r'"?sep=(.)"?\n', lines[0])):
+        return f"this line is not the header. Pass delimiter={hint[1]!r}, and skip_rows=1."
+    return None
+
+
+def is_spaced(rows: list[list[str]]) -> bool:
+    """The header has a space after every delimiter, as a file typed by hand does, so such spaces are not data."""
+    return bool(rows) and len(rows[0]) > 1 and all(name.startswith(" ") for name in rows[0][1:])
 
 
 def delimiter_problem(split: Callable[[str], list[list[str]]]) -> str | None:
@@ -22,8 +35,8 @@ def delimiter_problem(split: Callable[[str], list[list[str]]]) -> str | None:
         if in_header or under_title:
             title = "" if header == usual else ", and skip_rows= with the number of lines above the header"
             return (
-                f"the columns seem to be separated by {delimiter!r}, not by commas. Pass delimiter={delimiter!r}{title}. "
-                "If commas are right, say so with delimiter=','."
+                f"the columns seem to be separated by {delimiter!r}, not by commas. "
+                f"Pass delimiter={delimiter!r}{title}. If commas are right, say so with delimiter=','."
             )
     return None
 
@@ -34,7 +47,8 @@ def header_problem(header: list[str], rows: list[list[str]]) -> str | None:
     widths = {len(row) for row in rows}
     # A spreadsheet pads a title with empty cells, up to the width of the table.
     overfull = [any(row[len(header) :]) or any(row[i] for i in unnamed(header) if i < len(row)) for row in rows]
-    if not named or (named == 1 and sum(overfull) * 2 > len(rows)) or (len(rows) > 1 and all(overfull)):
+    wider_table = sum(overfull) * 2 > len(rows) or overfull[-2:] == [True, True]
+    if not named or (named == 1 and wider_table) or (len(rows) > 1 and all(overfull)):
         return f"the first row, {show(header)}, has no name for some columns of the rows below. {_SKIP}"
     if len(rows) > 1 and len(widths) == 1 and max(widths) < named:
         return f"the first row, {show(header)}, has more fields than the rows below. {_SKIP}"

@@ -29,7 +29,7 @@ class OpenFiles:
 
     @classmethod
     def of(cls, ctx: Context) -> "OpenFiles":
-        return ctx.resources.get(cls, cls)
+        return ctx.resources.get("open files", cls)
 
     def get(self, key: Hashable, open_file: Callable[[], T]) -> T:
         with self._lock:

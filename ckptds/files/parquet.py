@@ -36,7 +36,7 @@ def _columns(name: str, value: Any) -> tuple[str, ...]:
 
 @contextmanager
 def _reporting(place: str) -> Iterator[None]:
-    """Name the file in pyarrow's errors. Those of our own file objects pass through it unchanged, and name it already."""
+    """Name the file in pyarrow's errors. Those of our own file objects pass through it, and name it already."""
     arrow = require_extra("pyarrow", "files", "read_parquet")
     try:
         yield

@@ -140,7 +140,9 @@ class _TarCursor(StreamCursor[ReadTar]):
         except ValueError:
             raise self.error(place, "a pax header is malformed. The file is damaged.") from None
         kept = {name: fields[name] for name in (b"path", b"size") if name in fields}
-        return earlier | kept | {b"sparse": b"" for name in fields if name.startswith(b"GNU.sparse.")}
+        if any(name.startswith(b"GNU.sparse.") for name in fields):
+            kept[b"sparse"] = b""
+        return earlier | kept
 
     def _next_sample(self, *, read: bool) -> dict[str, Any] | None:
         if not self._looked:

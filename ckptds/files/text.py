@@ -23,7 +23,7 @@ def _encoding(name: str, value: Any) -> str:
         raise TypeError(f"{name} must be a str, but got {reprlib.repr(value)}")
     try:
         encoding = codecs.lookup(value).name.removesuffix("-sig")
-        if encoding in _BOMS or encoding in _WITHOUT_BOM or "a\r\n".encode(encoding) == b"a\r\n":
+        if encoding in _BOMS or encoding in _WITHOUT_BOM or b"a\r\n".decode(encoding, "replace") == "a\r\n":
             return encoding
     except (LookupError, ValueError):
         pass
