@@ -26,6 +26,7 @@ from ckptds.readers import (
     read_tfrecord,
     read_tokens,
 )
+from ckptds.state.describing import describe_state
 from ckptds.state.merging import merge_states
 from ckptds.state.store import CheckpointStore
 
@@ -46,6 +47,7 @@ __all__ = [
     "NotSerializableError",
     "OutOfRangeError",
     "codec",
+    "describe_state",
     "merge_states",
     "parse_example",
     "parse_tensor",

@@ -12,12 +12,14 @@ from ckptds.codec.values import unpack_value
 from ckptds.core.context import Key
 from ckptds.core.description import Node, Scope
 from ckptds.core.layout import FINISHED, Kind, Layout, Snapshot
-from ckptds.core.snapshot import BIG_INT, Foreign, Frozen, Held, Parts
+from ckptds.core.snapshot import BIG_INT, Foreign, Frozen, Held, Mark, Parts
 from ckptds.core.stage import MAX_DEPTH
 from ckptds.errors import CorruptBlobError
 
 _MAX_COUNT_BYTES = 64
 _MAX_PLAIN_NESTING = 8
+# msgpack reserves room for as many items as each open array claims. Beyond this size we first check that they are there.
+_UNCHECKED_SIZE = 1024
 
 
 def _extension(code: int, data: bytes) -> int:
@@ -29,9 +31,14 @@ def _extension(code: int, data: bytes) -> int:
 def unpack(data: Any) -> Any:
     """Plain msgpack, with arrays as tuples."""
     try:
-        return msgpack.unpackb(data, use_list=False, ext_hook=_extension, unicode_errors="surrogatepass")
+        if len(data) > _UNCHECKED_SIZE:
+            scanner = msgpack.Unpacker(max_buffer_size=len(data))
+            scanner.feed(data)
+            scanner.skip()
+            del scanner
+        return msgpack.unpackb(data, use_list=False, max_map_len=0, ext_hook=_extension, unicode_errors="surrogatepass")
     except (ValueError, TypeError, OverflowError, msgpack.UnpackException) as error:
-        raise CorruptBlobError(f"the state is malformed: {error or type(error).__name__}") from None
+        raise CorruptBlobError(f"the state is malformed ({type(error).__name__}: {str(error)[:200]}).") from None
 
 
 def is_count(value: Any) -> bool:
@@ -66,7 +73,9 @@ class SnapshotReader:
         layout = node.operator.layout
         if raw is None:
             return None
-        _expect(layout is not None and depth <= MAX_DEPTH, node)
+        if depth > MAX_DEPTH:
+            raise CorruptBlobError(f"the state nests more than {MAX_DEPTH} stages, counting those of inner datasets.")
+        _expect(layout is not None, node)
         return self._fields(node, layout or {}, raw, in_mark, depth + 1)
 
     def _fields(self, node: Node, layout: Layout, raw: Any, in_mark: bool, depth: int) -> Snapshot:
@@ -96,11 +105,15 @@ class SnapshotReader:
                 _expect(_tuple(raw, node, 2)[1] is not FINISHED, node)
                 return self._keyed(node, raw, in_mark, depth)
             case Kind.INPUTS:
-                return tuple([self._keyed(node, pair, in_mark, depth) for pair in _tuple(raw, node)])
+                pairs = [self._keyed(node, pair, in_mark, depth) for pair in _tuple(raw, node)]
+                _expect(len(dict(pairs)) == len(pairs), node)
+                return tuple(pairs)
             case Kind.INNERS:
-                return tuple(
-                    [None if slot is None else self._inner(node, slot, in_mark, depth) for slot in _tuple(raw, node)]
-                )
+                slots = [
+                    None if slot is None else self._inner(node, slot, in_mark, depth) for slot in _tuple(raw, node)
+                ]
+                _expect(len({slot[0] for slot in slots if slot}) == len(slots) - slots.count(None), node)
+                return tuple(slots)
             case Kind.PARTS:
                 total, listed = _tuple(raw, node, 2)
                 _expect(is_count(total), node)
@@ -124,10 +137,10 @@ class SnapshotReader:
         _expect(
             is_count(count) and type(ended) is bool and _is_plain(witness) and (in_mark or type(listed) is bytes), node
         )
-        marks = []
+        marks: list[Mark] = []
         for mark in _tuple(listed if in_mark else unpack(listed), node):
             index, state = _tuple(mark, node, 2)
-            _expect(is_count(index) and index <= count, node)
+            _expect(is_count(index) and (marks[-1][0] if marks else -1) < index <= count, node)
             marks.append((index, self.read(node.inputs[None], state, True, depth)))
         if in_mark and marks:
             _expect(type(now) is bytes, node)

@@ -1,18 +1,33 @@
 """A pipeline as bytes. Functions travel as fingerprints, and come back only from among those that the caller offers."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import msgpack
 
 from ckptds.codec.envelope import BytesLike
 from ckptds.codec.values import pack_value, unpack_value
+from ckptds.core import checks
+from ckptds.core.context import Key
 from ckptds.core.description import pop_inputs, read_fingerprint
 from ckptds.core.fingerprint import Fingerprint
-from ckptds.core.stage import OPERATORS, Role, Stage
+from ckptds.core.stage import MAX_DEPTH, OPERATORS, Role, Stage
 from ckptds.errors import CorruptBlobError, MismatchError, NotSerializableError
 
 Offered: TypeAlias = list[tuple[Callable[..., Any], Fingerprint]]
+T = TypeVar("T")
+
+_MAX_ARGUMENT_BITS = 2048
+_MOST_WORKERS = 256
+"""A blob gets no more workers than this for one stage, which changes nothing in the stream."""
+
+
+class Wrapped(NamedTuple):
+    """One stage as a blob gives it, before the operator has checked its arguments."""
+
+    operator: type[Stage]
+    fields: dict[str, Any]
+    functions: dict[str, Fingerprint]
 
 
 def functions_of(stage: Stage) -> Offered:
@@ -33,25 +48,63 @@ def pack_pipeline(stage: Stage) -> bytes:
     return b"".join([msgpack.Packer().pack_array_header(len(listed)), *listed])
 
 
+def read_pipeline(packed: BytesLike, build: Callable[[Wrapped, dict[Key, T]], T]) -> T:
+    """Check a packed pipeline's form, and call `build` with each stage and what it returned for that stage's inputs."""
+    listed = unpack_value(packed)
+    _expect(type(listed) is list, "it is not a list of stages")
+    stack: list[tuple[T, int]] = []
+    for item in listed:
+        _expect(type(item) is list and list(map(type, item)) == [str, dict, dict, list], "a stage has the wrong form")
+        tag, fields, functions, keys = item
+        inputs = pop_inputs(tag, keys, stack)
+        depth = 1 + max((depth for _, depth in inputs.values()), default=0)
+        _expect(depth <= MAX_DEPTH, f"it is more than {MAX_DEPTH} stages deep")
+        stage = _checked(OPERATORS[tag], fields, functions)
+        stack.append((build(stage, {key: built for key, (built, _) in inputs.items()}), depth))
+    _expect(len(stack) == 1, "its stages do not make one pipeline")
+    return stack[0][0]
+
+
+def _checked(operator: type[Stage], fields: dict[Any, Any], functions: dict[Any, Any]) -> Wrapped:
+    op, roles = operator.op, operator.roles
+    stored = {name for name, role in roles.items() if role not in (Role.FUNCTION, Role.INPUT)}
+    sound = fields.keys() == stored and all(roles.get(name) is Role.FUNCTION for name in functions)
+    _expect(sound and all(type(name) is str for name in [*fields, *functions]), f"{op} has the wrong arguments")
+    for name, value in fields.items():
+        if name == "paths":  # In any other form they would be looked up, on a disk or a network.
+            found = value.get("found") if type(value) is dict else None
+            _expect(type(found) is list and set(map(type, found)) == {str}, f"{op} does not list its files")
+        elif type(value) is int and roles[name] is not Role.DATA:  # Dividing huge numbers takes quadratic time.
+            _expect(value.bit_length() <= _MAX_ARGUMENT_BITS, f"{name} of {op} has over {_MAX_ARGUMENT_BITS} bits")
+    return Wrapped(operator, fields, {name: read_fingerprint(found) for name, found in functions.items()})
+
+
+def _expect(sound: bool, problem: str) -> None:
+    if not sound:
+        raise CorruptBlobError(f"the wrapped dataset is malformed: {problem}.")
+
+
 def unpack_pipeline(packed: BytesLike, offered: Offered) -> Stage:
-    stack: list[Stage] = []
-    try:
-        for tag, fields, functions, keys in unpack_value(packed):
-            inputs = pop_inputs(tag, keys, stack)
-            operator = OPERATORS[tag]
-            for name, role in operator.roles.items():
-                if role is Role.FUNCTION:
-                    fields[name] = _find(read_fingerprint(functions[name]), offered) if name in functions else None
-                elif role is Role.INPUT:
-                    fields[name] = inputs.get(None, inputs)
-            stack.append(operator(**fields))
-            stack[-1].portable()  # What cannot be wrapped must not be unwrapped either.
-        [stage] = stack
-    except (CorruptBlobError, MismatchError):
-        raise
-    except (TypeError, ValueError, AttributeError, OverflowError) as error:
-        raise CorruptBlobError(f"the wrapped dataset is malformed: {error}") from None
-    return stage
+    def build(wrapped: Wrapped, inputs: dict[Key, Stage]) -> Stage:
+        operator, fields, functions = wrapped
+        for name, role in operator.roles.items():
+            if role is Role.FUNCTION:
+                fields[name] = _find(functions[name], offered) if name in functions else None
+            elif role is Role.INPUT:
+                fields[name] = inputs.get(None, inputs)
+        try:
+            if fields.get("num_parallel_calls") is not None:
+                workers = checks.whole("num_parallel_calls", fields["num_parallel_calls"])
+                fields["num_parallel_calls"] = min(workers, _MOST_WORKERS)
+            stage = operator(**fields)
+            stage.portable()  # What cannot be wrapped must not be unwrapped either.
+        except CorruptBlobError:
+            raise
+        except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
+            raise CorruptBlobError(f"the wrapped dataset is malformed: {error}") from None
+        return stage
+
+    return read_pipeline(packed, build)
 
 
 def _find(wanted: Fingerprint, offered: Offered) -> Callable[..., Any]:

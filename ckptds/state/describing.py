@@ -1,0 +1,184 @@
+"""What a blob says about its pipeline, as plain values. It needs no dataset and no function, and does no I/O."""
+
+import math
+import reprlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ckptds.codec.envelope import FORMAT_VERSION, BytesLike, kind_of, unseal
+from ckptds.core.content import content_digest
+from ckptds.core.description import Node, Scope, show
+from ckptds.core.reading import Station, locate
+from ckptds.core.stage import MAX_DEPTH, Role
+from ckptds.errors import CorruptBlobError
+from ckptds.files.paths import shown
+from ckptds.state.blob import State, read_state
+from ckptds.state.wrapping import Wrapped, read_pipeline
+
+# A state holds a pipeline once, however many inner datasets share it, but a description repeats it for each.
+_SPARE_STAGES = 50_000
+_SPARE_BYTES, _BYTES_PER_BYTE = 4 * 2**20, 64
+_LONGEST_CHAIN = 2 * MAX_DEPTH
+_DEEPEST_ARGUMENT = 16
+_WIDEST_INT = 2048
+
+
+def describe_state(blob: BytesLike) -> dict[str, Any]:
+    """The pipeline and the positions in a state or a wrapped dataset, as a dict that `json.dumps` takes.
+
+    It needs neither the dataset nor its functions, and opens none of its files. `pipeline` is the last stage, and each
+    stage lists its `inputs`.
+
+    >>> it = iter(Dataset.range(4).repeat().batch(3))
+    >>> it.advance(2)
+    2
+    >>> found = ckptds.describe_state(it.save_state())
+    >>> found["position"], found["pipeline"]["op"], found["pipeline"]["arguments"]
+    (2, 'batch', {'batch_size': 3, 'drop_remainder': False})
+    >>> source = found["pipeline"]["inputs"][0]["inputs"][0]
+    >>> source["op"], source["epoch"], source["progress"]
+    ('range', 1, {'index': 2})
+    """
+    if kind_of(blob) == "dataset":
+        return describe_dataset(wrapped_node(unseal(blob, "dataset")))
+    return describe_position(read_state(blob), len(unseal(blob, "state")))
+
+
+def describe_position(state: State, size: int) -> dict[str, Any]:
+    """Describe a state whose blob has `size` bytes."""
+    station = locate(state.scope.node, state.snapshot, (state.epoch,))
+    return {
+        "kind": "state",
+        "format_version": FORMAT_VERSION,
+        "position": state.position,
+        "epoch": state.epoch,
+        "standalone": state.dataset is not None,
+        "pipeline": _Describer(size).stage(station),
+    }
+
+
+def describe_dataset(node: Node) -> dict[str, Any]:
+    return {
+        "kind": "dataset",
+        "format_version": FORMAT_VERSION,
+        "position": None,
+        "epoch": None,
+        "standalone": True,
+        "pipeline": describe_pipeline(node),
+    }
+
+
+def describe_pipeline(node: Node) -> dict[str, Any]:
+    """The stages of a pipeline that has no position."""
+    return _Describer(0).stage(locate(node, None, ()), status=None)
+
+
+class _Describer:
+    def __init__(self, size: int) -> None:
+        self.stages_left = _SPARE_STAGES + size
+        self.bytes_left = _SPARE_BYTES + _BYTES_PER_BYTE * size
+
+    def stage(self, station: Station, key: Any = None, status: str | None = "", depth: int = 1) -> dict[str, Any]:
+        """`status`, unless it is empty, replaces that of the stage and of all its inputs."""
+        if depth > _LONGEST_CHAIN:
+            raise CorruptBlobError(f"cannot describe the state: it chains more than {_LONGEST_CHAIN} stages.")
+        node = station.node
+        own = station.status if status == "" else status
+        described = {
+            "number": node.number or None,
+            "op": node.op,
+            "key": key,
+            "arguments": {name: plain(value) for name, value in node.arguments.items()},
+            "functions": {name: found.name for name, found in node.functions.items()},
+            "status": own,
+            "epoch": station.epoch[-1] if len(station.epoch) > 1 and own in ("running", "indexed") else None,
+            "progress": station.progress,
+        }
+        if status == "" and node.op == "cache":
+            status = "cached"
+        inputs, inner = [], []
+        for name, each in station.inputs.items():
+            inputs.append(self.stage(each, name, status, depth + 1))
+        for index in sorted(station.inners):
+            scope, snapshot = station.inners[index]
+            self.spend(scope)
+            pipeline = self.stage(locate(scope.node, snapshot, station.epoch), depth=depth + 1)
+            inner.append({"index": index, "pipeline": pipeline})
+        return described | {"inputs": inputs, "inner": inner}
+
+    def spend(self, scope: Scope) -> None:
+        self.stages_left -= scope.node.number
+        self.bytes_left -= len(scope.packed)
+        if min(self.stages_left, self.bytes_left) < 0:
+            raise CorruptBlobError(
+                "cannot describe the state: its inner datasets repeat a large pipeline so often that the description "
+                "would be out of all proportion to the blob."
+            )
+
+
+def wrapped_node(packed: BytesLike) -> Node:
+    """A wrapped pipeline as a description. Stages that states leave out get the number 0, so that the others agree."""
+    numbers = iter(range(1, 2**63))
+
+    def build(stage: Wrapped, inputs: dict[Any, Node]) -> Node:
+        number = 0 if stage.operator.transparent else next(numbers)
+        return Node(number, stage.operator, dict(_wrapped_arguments(stage)), stage.functions, inputs)
+
+    return read_pipeline(packed, build)
+
+
+def _wrapped_arguments(stage: Wrapped) -> Iterator[tuple[str, Any]]:
+    data = {}
+    for name, value in stage.fields.items():
+        if name == "paths":
+            yield name, [shown(path) for path in value["found"]]
+        elif stage.operator.roles[name] is Role.DATA:
+            data[name] = value
+            yield name, outline(value)
+        else:
+            yield name, value
+    if data:
+        yield "content", content_digest(data)
+
+
+class _Outliner(reprlib.Repr):
+    def repr_ndarray(self, array: np.ndarray[Any, Any], level: int) -> str:
+        return f"{array.dtype}{list(array.shape)}"
+
+    def repr_int(self, x: int, level: int) -> str:
+        return super().repr_int(x, level) if x.bit_length() <= _WIDEST_INT else f"<an int of {x.bit_length()} bits>"
+
+    def repr_instance(self, x: Any, level: int) -> str:
+        if isinstance(x, tuple) and hasattr(x, "_fields"):
+            return type(x).__name__ + self.repr_dict(dict(zip(x._fields, x, strict=True)), level)
+        return self.repr_dict(x, level) if isinstance(x, dict) else super().repr_instance(x, level)
+
+
+_outliner = _Outliner()
+_outliner.maxstring = _outliner.maxother = 60
+_outliner.maxdict, _outliner.maxlevel = 8, 3
+
+
+def outline(value: Any) -> str:
+    """Data of any size in a few words, with each array as its dtype and shape."""
+    text = _outliner.repr(value)
+    return f"{text} ({len(value)} items)" if isinstance(value, list | tuple) and len(value) > 6 else text
+
+
+def plain(value: Any, depth: int = 0) -> Any:
+    """A value in JSON's types. What JSON lacks becomes text."""
+    if isinstance(value, np.integer | np.bool_ | np.str_ | np.float16 | np.float32 | np.float64):
+        value = value if isinstance(value, np.timedelta64) else value.item()
+    kind = type(value)
+    if value is None or kind in (bool, str) or (kind is float and math.isfinite(value)):
+        return value
+    if kind is int and value.bit_length() <= _WIDEST_INT:
+        return value
+    if depth < _DEEPEST_ARGUMENT:
+        if isinstance(value, list | tuple):
+            return [plain(item, depth + 1) for item in value]
+        if isinstance(value, dict):
+            return {key if type(key) is str else show(key): plain(item, depth + 1) for key, item in value.items()}
+    return outline(value)
