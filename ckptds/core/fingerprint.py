@@ -60,7 +60,8 @@ def fingerprint(function: Any) -> Fingerprint:
     reader = _Reader(getattr(function, "__module__", None))
     reader.add(function, root=True)
     python = f"{sys.version_info.major}.{sys.version_info.minor}"
-    outline = content_digest(reader.outline)
+    unchanging = [value for value in reader.values if id(value) not in reader.changed]
+    outline = content_digest([reader.outline, [content_digest(value, _MAX_ITEMS) for value in unchanging]])
     return Fingerprint(function_name(function), outline, content_digest(reader.code), python, reader.partial)
 
 
@@ -146,13 +147,16 @@ class _Reader:
     def __init__(self, module: Any) -> None:
         self.package = str(module).partition(".")[0]
         self.outline: list[Any] = []
+        self.values: list[Any] = []
+        self.changed: set[int] = set()
+        """The ids of containers that one function changes, and that others may only read."""
         self.code: list[str] = []
         self.partial = False
         self.seen: list[Any] = []
 
     def add(self, value: Any, *, root: bool = False) -> None:
         if isinstance(value, _PLAIN + _CONTAINERS):
-            self.outline.append(content_digest(value, _MAX_ITEMS))
+            self.values.append(value)
             if isinstance(value, list | tuple) and len(value) <= _MAX_FUNCTIONS:
                 for item in value:
                     if not isinstance(item, _PLAIN + _CONTAINERS):
@@ -220,13 +224,13 @@ class _Reader:
             variables[names[0]] = owner
             writes.update((names[0], *reference) for reference in _changed_attributes(type(owner)))
         global_names = analysis.global_names - {"__name__", "__file__"}
+        variables = {name: function.__globals__.get(name, _ABSENT) for name in global_names} | variables
+        self.changed.update(id(variables[name]) for name, *_ in writes if isinstance(variables.get(name), _CONTAINERS))
         for reference in sorted(analysis.reads):
             if any(reference[:length] in writes for length in range(1, len(reference) + 1)):
                 self.partial = True
-            elif reference[0] in variables:
-                self._add_reference(variables[reference[0]], reference[1:])
-            elif reference[0] in global_names and reference[0] in function.__globals__:
-                self._add_reference(function.__globals__[reference[0]], reference[1:])
+            elif (value := variables.get(reference[0], _ABSENT)) is not _ABSENT:
+                self._add_reference(value, reference[1:])
 
     def _add_reference(self, value: Any, attributes: _Reference) -> None:
         """Follow attributes only as far as that runs none of the user's code."""

@@ -242,7 +242,7 @@ class Stage:
     def __repr__(self) -> str:
         shown = self.summary()
         for name, value in self.fields(Role.FUNCTION, Role.SHAPING, Role.RUNNING).items():
-            if value is not None and value is not False:
+            if value is not None and value is not False and (name != "executor" or value != "thread"):
                 is_function = self.roles[name] is Role.FUNCTION
                 shown.append(function_name(value) if is_function else f"{name}={reprlib.repr(value)}")
         return render(self.op, shown, {key: repr(stage) for key, stage in self.inputs.items()})

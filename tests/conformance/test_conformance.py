@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from ckptds import Dataset
+from ckptds.testing import run_core_tests
 
 
 def cases(name):
@@ -41,3 +42,8 @@ def test_yields_what_tf_data_yielded(case, strict, tmp_path):
         assert ds.cardinality() == (iter(ds).advance(10_000) if ds.cardinality() >= 0 else -1)
     elif case["cardinality"] is not None:
         assert ds.cardinality() == case["cardinality"]
+
+
+@pytest.mark.parametrize(("case", "strict"), CASES)
+def test_passes_the_core_checks(case, strict, tmp_path):
+    run_core_tests(builder(case, tmp_path), num_outputs=None if case["complete"] else 40)

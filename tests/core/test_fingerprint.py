@@ -1,0 +1,100 @@
+import functools
+import operator
+
+import numpy as np
+import pytest
+
+from ckptds.core.fingerprint import fingerprint
+from tests.helpers import run_python
+
+
+def define(source):
+    namespace = {"np": np, "functools": functools, "operator": operator, "__name__": "script"}
+    exec(source, namespace)
+    return namespace["f"]
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "f = lambda x: x + {}",
+        "f = lambda x: x < 1 if {} == 1 else x > 1",
+        "f = lambda x: [y * {} for y in x]",
+        "k = {}\ndef f(x): return x * k",
+        "def make(k): return lambda x: x * k\nf = make({})",
+        "def f(x, k={}): return x * k",
+        "def f(x, *, k={}): return x * k",
+        "vocab = {{'a': {}}}\ndef f(x):\n x['ids'] = vocab[x['word']]\n return x",
+        "table = np.full(3, {})\nf = lambda x: table[x]",
+        "def helper(x): return x * {}\nf = lambda x: helper(x)",
+        "steps = [lambda x: x * {}]\nf = lambda x: steps[0](x)",
+        "f = functools.partial(operator.mul, {})",
+        "f = operator.itemgetter({})",
+        "class C: pass\nconfig = C()\nconfig.k = {}\nf = lambda x: x * config.k",
+        "class C:\n def __init__(s, k): s.k = k\n def __call__(s, x): return s.go(x)\n def go(s, x): return x * s.k\n"
+        "f = C({})",
+        "@functools.lru_cache\ndef f(x): return x * {}",
+    ],
+)
+def test_an_edit_is_noticed_and_a_redefinition_is_not(template):
+    first, same, edited = (fingerprint(define(template.format(value))) for value in (1, 1, 2))
+    assert first.matches(same)
+    assert not first.matches(edited)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "seen = []\ndef f(x): seen.append(x)",
+        "calls = [0]\ndef f(x): calls[0] += 1",
+        "stats = {'n': 0, 'all': []}\ndef f(x): stats['all'].append(x)",
+        "calls = 0\ndef f(x):\n global calls\n calls += 1",
+        "def make():\n n = 0\n def f(x):\n  nonlocal n\n  n += 1\n return f\nf = make()",
+        "def f(x, memo={}): return memo.setdefault(x, len(memo))",
+        "seen = []\ndef note(x): seen.append(x)\ndef f(x):\n note(x)\n return len(seen)",
+        "class C:\n n = 0\n def __call__(s, x): s.n += 1\nf = C()",
+        "class C:\n n = 0\n def bump(s): s.n += 1\n def __call__(s, x): return s.bump(), s.n\nf = C()",
+        "class C: n = 0\nc = C()\ndef f(x): c.n += 1",
+        "f = functools.partial(lambda log, x: log.append(x), [])",
+        "f = [].append",
+    ],
+)
+def test_what_a_function_changes_as_it_runs_is_left_out(source):
+    function = define(source)
+    before = fingerprint(function)
+    function(1), function(2)
+    assert fingerprint(function).matches(before)
+
+
+def test_comments_docstrings_and_line_numbers_are_left_out():
+    edited = '\n\ndef f(x):\n """Adds."""\n # One.\n return (x\n  + 1)'
+    assert fingerprint(define("def f(x): return x + 1")).matches(fingerprint(define(edited)))
+
+
+def test_another_python_compares_all_but_the_bytecode():
+    here = fingerprint(define("f = lambda x: x + 1"))
+    elsewhere = here._replace(python="3.0", code="other")
+    assert here.matches(elsewhere)
+    assert not fingerprint(define("f = lambda x: x - 1")).matches(elsewhere)
+
+
+def test_the_same_program_in_a_new_process_is_never_warned(tmp_path):
+    code = """
+        import json, pathlib, re, sys, threading
+        from ckptds import Dataset
+
+        class Source:
+            def __len__(self): return 9
+            def __getitem__(self, i): return "abcdefghi"[i]
+
+        STOP, lock, pattern, path = {"a", "e", "i"}, threading.Lock(), re.compile("b"), pathlib.Path(sys.argv[1])
+        ranks = {word: ord(word) for word in STOP}
+        ds = Dataset.from_sequence(Source()).filter(lambda x: x not in STOP and x not in {"x", "y", "z"})
+        it = iter(ds.map(lambda x: lock and json.dumps([pattern.sub("", x), ranks.get(x)])))
+        if path.exists():
+            it.restore_state(path.read_bytes())
+        print(next(it), end="")
+        path.write_bytes(it.save_state())
+    """
+    printed = [run_python(code, tmp_path / "state", hash_seed=seed) for seed in (1, 2, 3)]
+    assert printed == ['["", null]', '["c", null]', '["d", null]']
