@@ -1,6 +1,6 @@
 """Other libraries' iterators and loaders, behind one pair of state methods."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import Any
 
 METHOD_PAIRS = (("save_state", "restore_state"), ("state_dict", "load_state_dict"), ("get_state", "set_state"))
@@ -11,28 +11,42 @@ def _methods(value: Any) -> tuple[str, str] | None:
 
 
 class Stateful:
-    """An object with state methods, or an iterable whose iterator has them. It copies nothing."""
+    """An object with state methods, or an iterable whose iterator has them. It copies nothing.
+
+    A loader is an owner that is iterable but no iterator. It is read in passes, and applies a state to the next pass
+    that it begins.
+    """
 
     def __init__(self, value: Any) -> None:
-        self.value = value
-        self.owner = value if _methods(value) or not hasattr(value, "__iter__") else iter(value)
+        self.is_direct = _methods(value) is not None or not hasattr(value, "__iter__")
+        self.owner = value if self.is_direct else iter(value)
         methods = _methods(self.owner)
         if methods is None or not (hasattr(self.owner, "__next__") or hasattr(self.owner, "__iter__")):
             pairs = ", ".join("/".join(pair) for pair in METHOD_PAIRS)
             raise TypeError(f"expected an iterator or a loader with one of {pairs}, but got a {type(value).__name__}")
-        self.get_state, self._set_state = (getattr(self.owner, name) for name in methods)
-        self._iterator: Iterator[Any] | None = None
+        self.methods = methods
+        self.is_loader = not hasattr(self.owner, "__next__")
+        self.iterator: Iterator[Any] | None = None
+
+    def get_state(self) -> Any:
+        return getattr(self.owner, self.methods[0])()
 
     def set_state(self, state: Any) -> None:
-        self._set_state(state)
-        self._iterator = None  # Loaders apply a state to the next pass that they begin.
+        self.end_pass()
+        getattr(self.owner, self.methods[1])(state)
 
     def __next__(self) -> Any:
-        if self._iterator is None:
-            self._iterator = self.owner if hasattr(self.owner, "__next__") else iter(self.owner)
-        return next(self._iterator)
+        if self.iterator is None:
+            self.iterator = iter(self.owner) if self.is_loader else self.owner
+        return next(self.iterator)
+
+    def end_pass(self) -> None:
+        iterator, self.iterator = self.iterator, None
+        if isinstance(iterator, Generator) and self.is_loader:
+            iterator.close()
 
     def close(self) -> None:
-        self._iterator = None
-        if callable(close := getattr(self.owner, "close", None)):
+        self.end_pass()
+        owner, self.owner = self.owner, None  # PyTorch's loaders stop their workers when they are dropped.
+        if callable(close := getattr(owner, "close", None)):
             close()
