@@ -15,7 +15,7 @@ from ckptds.core.layout import Snapshot
 from ckptds.core.reading import locate
 from ckptds.core.stage import Indices, Role, arg
 from ckptds.errors import CorruptBlobError, MismatchError, NotSerializableError
-from ckptds.files.indexed import OpenFiles
+from ckptds.files.indexed import kept_open
 from ckptds.files.paths import is_url, path_text, shown
 from ckptds.files.saved import open_records
 from ckptds.ops.cache import Cache, first_epoch
@@ -50,7 +50,7 @@ class FileCache(Cache):
         return _FileCacheCursor(self, ctx, state)
 
     def rows(self, ctx: Context, indices: Indices) -> Iterator[Any]:
-        yield from map(OpenFiles.of(ctx).get(self, lambda: self._filled(ctx)).read, indices.tolist())
+        yield from map(kept_open(ctx, self, lambda: self._filled(ctx)).read, indices.tolist())
 
     def _filled(self, ctx: Context) -> "RecordFile":
         with closing(_FileCacheCursor(self, ctx, None)) as cursor:

@@ -20,16 +20,12 @@ T = TypeVar("T")
 _MOST_OPEN = 128
 
 
-class OpenFiles:
+class _OpenFiles:
     """The files that an iterator has used last. One that drops out closes when its last reader lets go of it."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._files: OrderedDict[Hashable, Any] = OrderedDict()
-
-    @classmethod
-    def of(cls, ctx: Context) -> "OpenFiles":
-        return ctx.resources.get("open files", cls)
 
     def get(self, key: Hashable, open_file: Callable[[], T]) -> T:
         with self._lock:
@@ -49,6 +45,11 @@ class OpenFiles:
             self._files.clear()
 
     rest = close
+
+
+def kept_open(ctx: Context, key: Hashable, open_file: Callable[[], T]) -> T:
+    """A file that stays open between calls. A restore or a reset opens it anew, since it may have been replaced."""
+    return ctx.resources.get("open files", _OpenFiles).get((key, ctx.restore), open_file)
 
 
 class IndexedFiles(FileSource, Indexed):
@@ -71,7 +72,7 @@ class IndexedFiles(FileSource, Indexed):
         return numbers, indices - self.starts[numbers]
 
     def file(self, ctx: Context, number: int) -> Any:
-        return OpenFiles.of(ctx).get((self, number), lambda: self._reopen(number))
+        return kept_open(ctx, (self, number), lambda: self._reopen(number))
 
     def rows(self, ctx: Context, indices: Indices) -> Iterator[Any]:
         current, file = -1, None

@@ -28,12 +28,9 @@ class _LinesCursor(TextCursor[ReadLines]):
             except UnicodeError as error:
                 yield self.bad_line(line, self.count, self.undecodable(error))
                 continue
-            if text[-1:] == "\n":
-                yield text[:-1].removesuffix("\r")
-            elif self.count == 1 and "\r" in text[:-1]:
+            if self.count == 1 and not text.endswith("\n") and "\r" in text[:-1]:
                 raise self.error("line 1", BARE_RETURNS)
-            else:
-                yield text.removesuffix("\r")
+            yield text.removesuffix("\n").removesuffix("\r")
 
     def pass_records(self, count: int) -> int:
         read_line, limit = self.read_line, self.stage.max_record_bytes

@@ -146,22 +146,20 @@ class _ParquetCursor(FileCursor[ReadParquet]):
         raise self.error(f"row {self.row}", f"row group {group} has fewer rows than it claims. The file is damaged.")
 
     def _open_group(self, group: int) -> None:
-        columns = self.stage.columns
-        metadata = self._parquet.metadata.row_group(group)
+        columns, limit = self.stage.columns, self.stage.max_record_bytes
         with _reporting(f"{self.where}, row group {group}"):
-            chunks = [metadata.column(number) for number in range(metadata.num_columns)]
-            size = sum(chunk.total_uncompressed_size for chunk in chunks if _is_in(chunk.path_in_schema, columns))
-            row_size = max(size // metadata.num_rows, 1)
-            self._batches = self._parquet.iter_batches(
-                max(1, min(_BATCH_ROWS, _BATCH_BYTES // row_size)),
-                [group],
-                columns and list(columns),
-                use_threads=False,
-            )
-        if row_size > self.stage.max_record_bytes:
+            metadata = self._parquet.metadata.row_group(group)
+            row_size = max(metadata.total_byte_size // metadata.num_rows, 1)
+            if columns and row_size > limit:  # Only then: pyarrow aborts the process on some damaged column metadata.
+                chunks = map(metadata.column, range(metadata.num_columns))
+                chosen = [chunk.total_uncompressed_size for chunk in chunks if _is_in(chunk.path_in_schema, columns)]
+                row_size = max(sum(chosen) // metadata.num_rows, 1)
+            batch_size = max(1, min(_BATCH_ROWS, _BATCH_BYTES // row_size))
+            self._batches = self._parquet.iter_batches(batch_size, [group], columns, use_threads=False)
+        if row_size > limit:
             raise self.too_large(f"row {self.row}", f"the average row of row group {group}, of {row_size} bytes,")
         self._group, self._decoded = group, self._starts[group]
 
 
-def _is_in(path: str, columns: tuple[str, ...] | None) -> bool:
-    return columns is None or any(path == name or path.startswith(f"{name}.") for name in columns)
+def _is_in(path: str, columns: tuple[str, ...]) -> bool:
+    return any(path == name or path.startswith(f"{name}.") for name in columns)

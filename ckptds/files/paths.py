@@ -6,7 +6,6 @@ import re
 import reprlib
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import Any, TypeAlias, TypeVar
-from urllib.parse import unquote
 
 from ckptds.core.extras import require_extra
 from ckptds.files.errors import NoFilesError
@@ -17,7 +16,7 @@ PathName: TypeAlias = str | os.PathLike[str]
 Paths: TypeAlias = PathName | Iterable[PathName]
 
 _URL = re.compile(r"([A-Za-z][\w+.-]+::)*[A-Za-z][\w+.-]+://")
-_WEB = ("http://", "https://")
+WEB = ("http://", "https://")
 _REQUESTS_AT_ONCE = 16
 
 
@@ -39,12 +38,14 @@ def shown(path: str) -> str:
     """A path for messages: without a web address's query, or any URL's password, which may be secrets."""
     if not is_url(path):
         return path
-    return re.sub(r"(?<=://)[^/@]*:[^/@]*@", "", path.partition("?")[0] if path.startswith(_WEB) else path)
+    return re.sub(r"(?<=://)[^/@]*:[^/@]*@", "", path.partition("?")[0] if path.startswith(WEB) else path)
 
 
 def base_name(path: str) -> str:
     """The name without the folder, which is the same wherever the file is copied to."""
-    if path.startswith(_WEB):
+    if path.startswith(WEB):
+        from urllib.parse import unquote
+
         return unquote(path.partition("?")[0].rpartition("/")[2])
     if "::" in path and is_url(path):  # In a chain such as zip://member::s3://archive, the first URL is the file.
         path = next(link for link in path.split("::") if "://" in link)
@@ -80,7 +81,7 @@ def path_text(name: str, value: Any) -> str:
 def located(name: str, value: Any) -> Files:
     """Check a reader's paths. They keep the order given, and do not depend on the working folder afterwards."""
     return _known(name, value) or Files(
-        path if is_url(path) else os.path.join(os.getcwd(), path) if path[0] != "/" else path
+        path if is_url(path) or os.path.isabs(path) else os.path.join(os.getcwd(), path)
         for path in _look_up(name, value)
     )
 
@@ -115,12 +116,13 @@ def _look_up(name: str, value: Any) -> list[str]:
 
 
 def _matches(pattern: str) -> list[str]:
+    if pattern.endswith("/") if is_url(pattern) else os.path.isdir(pattern):
+        folder = shown(pattern)
+        raise NoFilesError(f"{folder} is a folder. Name its files with a glob, such as {os.path.join(folder, '*')}")
     if is_url(pattern):
         found = _remote_matches(pattern)
     elif os.path.isfile(pattern):
         return [pattern]
-    elif os.path.isdir(pattern):
-        raise NoFilesError(f"{pattern} is a folder. Name its files with a glob, such as {os.path.join(pattern, '*')}")
     elif os.path.exists(pattern):
         raise NoFilesError(f"{pattern} is a pipe or a device, which cannot be read again. Save its data to a file.")
     else:  # A broken link stays in, to fail when it is opened: a shard must not go missing in silence.
@@ -138,7 +140,7 @@ def _remote_matches(url: str) -> list[str]:
         if system.info(path)["type"] == "file":
             return [url]
     except FileNotFoundError as error:
-        if not glob.has_magic(path.partition("?")[0] if url.startswith(_WEB) else path):
+        if not glob.has_magic(path.partition("?")[0] if url.startswith(WEB) else path):
             cause = error.__cause__  # fsspec's web client reports any failure as a missing file.
             reason = f" ({getattr(cause, 'status', None) or cause})" if cause else ""
             raise NoFilesError(f"no file matches {shown(url)}{reason}") from error

@@ -10,9 +10,11 @@ from typing import Any
 
 from xxhash import xxh3_64_digest
 
-from ckptds.files.paths import file_system, is_url, shown
+from ckptds.files.paths import WEB, file_system, is_url, shown
 
 HEAD_SIZE = 8192
+MOST_WITHOUT_RANGES = 64 * 2**20
+"""A web server that ignores ranges sends a whole file at once. Larger ones than this are refused."""
 
 
 class Stored(AbstractContextManager["Stored"]):
@@ -99,6 +101,14 @@ class Remote(Stored):
         if size is None:
             raise OSError(f"cannot read {self.where}: the server does not say how large it is. Download it first.")
         self.size = size
+        if size > MOST_WITHOUT_RANGES and path.startswith(WEB):
+            self._ask(self._probe_ranges)
+
+    def _probe_ranges(self, key: str) -> None:
+        """Unlike `cat_file`, a file object raises before it has taken in a reply that ignores its range."""
+        with self._system.open(key, cache_type="none", size=self.size) as file:
+            file.seek(1)
+            file.read(1)
 
     def fetch(self, offset: int, count: int) -> bytes:
         if self._whole is None:

@@ -12,7 +12,13 @@ from ckptds.core.stage import arg
 from ckptds.files.sequential import ParsingReader, StreamCursor, file_layout
 from ckptds.files.storage import Stored
 
-_BOMS = {name: "\ufeff".encode(name) for name in ("utf-8", "utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")}
+_BOMS = {  # UTF-32 comes first, since its little-endian mark starts with UTF-16's.
+    "utf-8": codecs.BOM_UTF8,
+    "utf-32-le": codecs.BOM_UTF32_LE,
+    "utf-32-be": codecs.BOM_UTF32_BE,
+    "utf-16-le": codecs.BOM_UTF16_LE,
+    "utf-16-be": codecs.BOM_UTF16_BE,
+}
 _WITHOUT_BOM = {"utf-16": "utf-16-le", "utf-32": "utf-32-le"}
 
 BARE_RETURNS = "its lines end in a bare carriage return, as on old Macs. Convert the line ends, as with tr '\\r' '\\n'."
@@ -61,7 +67,7 @@ class TextCursor(StreamCursor[T]):
             self.read_line = partial(self.stream.readline, limit)
         else:
             self.read_line = partial(_read_wide_line, self.stream, self.newline, limit)
-        if self.encoding == "utf-8" and len(head) == 4 and sorted([head[::2], head[1::2]])[0] == b"\0\0" != head[:2]:
+        if self.encoding == "utf-8" and head.count(0) == 2 and b"\0\0" in (head[::2], head[1::2]):
             raise self.error("line 1", "it looks like UTF-16. Pass encoding='utf-16-le' or encoding='utf-16-be'.")
 
     def seek_boundary(self, offset: int) -> bool:

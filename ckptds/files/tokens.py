@@ -3,6 +3,7 @@
 import io
 import mmap
 import reprlib
+import threading
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,8 @@ class _TokenFile:
                 memory = mmap.mmap(stored.descriptor, stored.size, access=mmap.ACCESS_READ)
                 self._rows = np.ndarray((self._count, length), self._stored_dtype, memory, self._start)
             stored.close()
+        else:
+            self._stream, self._lock = stored.buffered(), threading.Lock()
 
     def _error(self, problem: str) -> DataError:
         return DataError(f"read_tokens: {self._stored.where}: {problem}")
@@ -89,15 +92,13 @@ class _TokenFile:
         if self._rows is not None:
             return np.array(self._rows[index], self.dtype)
         size = self._length * self.dtype.itemsize
-        return np.frombuffer(self._stored.read(self._start + index * size, size), self._stored_dtype).astype(self.dtype)
+        with self._lock:
+            self._stream.seek(self._start + index * size)
+            return np.frombuffer(self._stream.read(size), self._stored_dtype).astype(self.dtype)
 
     def take(self, indices: Indices) -> NDArray[Any]:
         if self._rows is not None:
             return self._rows[indices].astype(self.dtype, copy=False)
-        if len(indices) > 1 and (np.diff(indices) == 1).all():
-            size = self._length * self.dtype.itemsize
-            data = self._stored.read(self._start + int(indices[0]) * size, len(indices) * size)
-            return np.frombuffer(data, self._stored_dtype).astype(self.dtype).reshape(-1, self._length)
         return np.stack([self.read(index) for index in indices.tolist()])
 
 
@@ -130,12 +131,9 @@ class ReadTokens(IndexedFiles):
 
     def gather(self, ctx: Context, indices: Indices) -> NDArray[Any]:
         numbers, rows = self.route(indices)
-        files = np.unique(numbers).tolist() or [0]
-        first: NDArray[Any] = self.file(ctx, files[0]).take(rows[numbers == files[0]])
-        if len(files) == 1:
-            return first
-        batch = np.empty((len(indices), self.row_length), first.dtype)
-        batch[numbers == files[0]] = first
-        for number in files[1:]:
-            batch[numbers == number] = self.file(ctx, number).take(rows[numbers == number])
+        parts = [self.file(ctx, number).take(rows[numbers == number]) for number in np.unique(numbers).tolist()]
+        batch: NDArray[Any] = parts[0]
+        if len(parts) > 1:
+            batch = np.empty((len(indices), self.row_length), batch.dtype)
+            batch[np.argsort(numbers, kind="stable")] = np.concatenate(parts)
         return batch

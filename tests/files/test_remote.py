@@ -88,6 +88,15 @@ def test_a_server_that_ignores_ranges_gives_the_same_lines(server, tmp_path):
     assert list(restored(dataset, state_at(dataset, 150))) == lines[150:]
 
 
+def test_a_large_file_needs_a_server_that_honours_ranges(server, write, monkeypatch):
+    monkeypatch.setattr("ckptds.files.storage.MOST_WITHOUT_RANGES", 3)
+    dataset = ckptds.read_lines(f"{server.url}/{write('a line').name}")
+    assert list(dataset) == ["a line"]
+    server.ranges = False
+    with pytest.raises(OSError, match="range requests"):
+        list(dataset)
+
+
 def test_a_signed_address_has_the_name_of_its_file_and_is_not_shown(server, write):
     state = state_at(ckptds.read_jsonl(write("1\n2\noops\n", "a b.jsonl")), 1)
     dataset = ckptds.read_jsonl(f"{server.url}/a%20b.jsonl?key=se/cret")
@@ -102,6 +111,6 @@ def test_a_listing_keeps_its_protocol_and_a_missing_file_is_an_error_at_once(ser
     write("", "a.txt")
     assert list(Dataset.list_files(f"{server.url}/*.txt")) == [f"{server.url}/a.txt"]
     assert list(ckptds.read_lines(f"{server.url}/a.txt")) == []
-    for name, message in [("b.txt", r"b\.txt \(404\)"), ("*.csv", "no file matches")]:
+    for name, message in [("b.txt", r"b\.txt \(404\)"), ("*.csv", "no file matches"), ("", "is a folder")]:
         with pytest.raises(FileNotFoundError, match=message):
             ckptds.read_lines(f"{server.url}/{name}")

@@ -5,6 +5,7 @@ import pytest
 
 import ckptds
 from ckptds import Dataset
+from tests.files.formats import state_at
 
 
 def test_elements_come_back_by_index_with_their_types(tmp_path):
@@ -19,6 +20,15 @@ def test_a_save_that_fails_leaves_the_old_file_and_nothing_else(tmp_path):
     with pytest.raises(ckptds.NotSerializableError):
         Dataset.from_sequence([1, object()]).save(path)
     assert (os.listdir(tmp_path), list(Dataset.load(path))) == (["a"], [0, 1, 2])
+
+
+def test_a_used_iterator_reads_the_file_that_a_state_was_saved_from(tmp_path):
+    Dataset.range(3).save(path := tmp_path / "a")
+    used = iter(Dataset.load(path))
+    assert next(used) == 0
+    Dataset.range(10, 13).save(path)
+    used.restore_state(state_at(Dataset.load(path), 1))
+    assert list(used) == [11, 12]
 
 
 def test_saves_to_a_url_and_loads_from_it(tmp_path):
