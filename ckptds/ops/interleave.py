@@ -13,11 +13,14 @@ from ckptds.core.replay import Holder
 from ckptds.core.restoring import open_inner
 from ckptds.core.snapshot import Mark
 from ckptds.core.stage import Role, Unary, arg, spread, stage_of
+from ckptds.parallel.scouting import Started, scout
 from ckptds.parallel.streams import stream_opener
 from ckptds.parallel.workers import Workers, own_executor, workers_of
 
 DEFAULT_CYCLE_LENGTH = 8
 """tf.data takes the number of CPUs, but a stream must not depend on the machine."""
+_LONG_ADVANCE = 1024
+"""While more elements than this are skipped, new inner datasets do not read ahead."""
 
 
 def _cycle_length(name: str, value: Any) -> int:
@@ -84,12 +87,16 @@ class _CycleCursor(Holder[_Nesting]):
     """Follows tf.data's order: a slot whose dataset has ended loses its turn, and is refilled at its next one."""
 
     slots: list[_Slot | None]
+    scouting = False
+    """The input yields inner datasets that have been started, in place of the elements to make them from."""
+    eager = False
 
     def start(self, state: Snapshot) -> None:
         self.slots = []  # It grows to `width`, which may be far more than there are datasets.
         self.turn, self.taken, listed, saved = state or (0, 0, (), None)
         self.width, self.block = self.stage.cycle
         self.stride = self.width
+        self.workers = self.stage.workers
         require(
             self.turn <= len(listed) <= self.width and self.turn < self.width and self.taken < self.block, self.stage
         )
@@ -102,11 +109,14 @@ class _CycleCursor(Holder[_Nesting]):
 
         self.resume(saved, replay, reach=self.width, droppable=False)
 
-    def _open(self, element: Any, number: int, saved: tuple[Scope, Snapshot] | None) -> _Slot:
+    def _start(self, element: Any, number: int, saved: tuple[Scope, Snapshot] | None = None) -> Started:
         stage = self.stage
         inner = stage_of(f"{stage.op}: the result of map_func", spread(stage.map_func, element))
-        opener = stream_opener(inner, workers) if (workers := stage.workers) else None
-        scope, cursor = open_inner(stage, number, inner, self.ctx, saved, opener)
+        opener = stream_opener(inner, self.workers, eager=self.eager) if self.workers else None
+        return Started(*open_inner(stage, number, inner, self.ctx, saved, opener))
+
+    def _open(self, element: Any, number: int, saved: tuple[Scope, Snapshot] | None) -> _Slot:
+        scope, cursor = element if self.scouting else self._start(element, number, saved)
         return _Slot(cursor, number, scope, self.mark)
 
     def _fill(self) -> _Slot | None:
@@ -133,6 +143,9 @@ class _CycleCursor(Holder[_Nesting]):
         self._pass_turn()
 
     def run(self) -> Run:
+        if self.workers and not self.scouting:
+            self.input = scout(self.stage.input, self.ctx, self.input, self.count, self._start, self.workers.count)
+            self.scouting = self.eager = True
         slots, width, block = self.slots, self.width, self.block
         while slot := (self.turn < len(slots) and slots[self.turn]) or self._fill():
             for element in slot[0].elements:
@@ -147,6 +160,7 @@ class _CycleCursor(Holder[_Nesting]):
 
     def skip(self, count: int) -> int:
         left = count
+        self.eager = self.scouting and count <= _LONG_ADVANCE
         while left and (slot := self._fill()):
             wanted = left if self.block == math.inf else min(left, int(self.block) - self.taken)
             passed = slot.cursor.advance(wanted)
@@ -156,6 +170,7 @@ class _CycleCursor(Holder[_Nesting]):
                 self._finish(slot)
             elif self.taken == self.block:
                 self._pass_turn()
+        self.eager = self.scouting
         return count - left
 
     def snapshot(self) -> Snapshot:

@@ -34,6 +34,12 @@ class Failure:
     def __init__(self, error: BaseException) -> None:
         self.error = error
 
+    def release(self) -> BaseException:
+        """The exception, to be raised. Were it still held here, its traceback would keep the iterator in a cycle."""
+        error = self.error
+        del self.error
+        return error
+
 
 class Feed:
     """Keeps a queue filled from a stage, on a thread of a pool.
@@ -75,7 +81,6 @@ class Feed:
 
     def release(self) -> None:
         """Let go of the source. It may be called twice."""
-        raise NotImplementedError
 
     @property
     def crew(self) -> Crew:
@@ -235,7 +240,7 @@ class AheadCursor(Cursor[Stage]):
         while True:
             element, state = take()
             if type(element) is Failure:
-                raise element.error
+                raise element.release()
             self._state = state
             if element is END:
                 self._ended = True

@@ -39,7 +39,7 @@ class Channel:
     def __init__(self, link: socket.socket, block: int | None, waiting: Callable[[], None] = lambda: None) -> None:
         self._link = link
         self._waiting = waiting
-        self._block = memoryview(b"" if block is None else mmap.mmap(block, 0))
+        self._block = memoryview(bytearray() if block is None else mmap.mmap(block, 0))
 
     def send(self, packet: Packet) -> None:
         parts = [memoryview(packet.body), *packet.buffers]
@@ -86,4 +86,4 @@ class Channel:
 
     def close(self) -> None:
         self._link.close()
-        self._block = memoryview(b"")
+        self._block = memoryview(bytearray())

@@ -24,6 +24,9 @@ def main(link: int, lifeline: int, block: int | None) -> None:
     channel = Channel(connection, block)
     if block is not None:
         os.close(block)
+    # Freeing one large block teaches glibc to keep freed memory. It would otherwise hand each chunk's results back to
+    # the kernel, and faulting those pages in again costs several times as much as sending them.
+    bytes(16 << 20)
     logbook = Logbook()
     log.addHandler(logbook)
     log.propagate = False

@@ -195,7 +195,7 @@ class ProcessFeed(Feed):
         self._lane.pool.submit(job)
         result = self.crew.take(done)
         if type(result) is Failure:
-            raise result.error
+            raise result.release()
         return result
 
     def close(self) -> None:

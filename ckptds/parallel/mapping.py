@@ -43,7 +43,7 @@ def map_rows(elements: Iterator[Any], call: Call, workers: Workers, ctx: Context
             for element in read:
                 result = element if type(element) in _NO_INPUT else chunk.take()
                 if type(result) is Failure:
-                    raise result.error
+                    raise result.release()
                 yield result
             ahead.popleft()
     finally:

@@ -7,6 +7,7 @@ brings the parent's classes back as themselves, and gets an exception across wha
 from __future__ import annotations
 
 import io
+import marshal
 import os
 import pickle
 import threading
@@ -15,6 +16,7 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Container, Hashable, Mapping
 from contextlib import suppress
+from types import CodeType
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -27,6 +29,8 @@ from ckptds.parallel.ahead import Failure
 _OUT_OF_BAND = 1 << 14
 """The smallest buffer that is worth keeping out of the pickle."""
 _RECENT = 16
+_WITHOUT_REFERENCES = 2
+"""The last version of marshal's format in which equal code gives equal bytes."""
 
 
 class Packet(NamedTuple):
@@ -126,6 +130,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _unpack, (parcel.digest, parcel.body if parcel.digest in self.enclose else None)
         if (kind is Failure or kind is Hole) and value.error is not None:
             return _revive, (kind, *_preserve(value.error, self.reply))
+        if kind is CodeType:  # cloudpickle may drop the file name, and with it the source lines of tracebacks.
+            return marshal.loads, (marshal.dumps(value, _WITHOUT_REFERENCES),)
         if kind is _Roll:
             return _enrol, (list(self.classes.items()),)
         if self.reply and isinstance(value, type) and value in _received_classes:

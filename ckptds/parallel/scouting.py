@@ -18,7 +18,7 @@ class Started(NamedTuple):
     cursor: Cursor[Any]
 
 
-Start = Callable[[Any, int], tuple[Scope, Cursor[Any]]]
+Start = Callable[[Any, int], Started]
 
 
 def scout(stage: Stage, ctx: Context, source: Cursor[Any], index: int, start: Start, lead: int) -> Cursor[Any]:
@@ -45,7 +45,7 @@ class _ScoutFeed(LocalFeed):
         element = next(self.source.elements, END)
         state = self.source.snapshot()
         self.finished = element is END
-        self.queue.put((END if self.finished else Started(*self._start(element, self._index)), state))
+        self.queue.put((END if self.finished else self._start(element, self._index), state))
         self._index += 1
 
     def release(self) -> None:

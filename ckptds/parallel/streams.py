@@ -15,8 +15,8 @@ from ckptds.parallel.weight import capacity_for, weigh
 from ckptds.parallel.workers import Workers
 
 
-def stream_opener(stage: Stage, workers: Workers) -> Opener:
-    """Opens `stage` on a worker. At its start, it gets to work at once; restored, when it is first read."""
+def stream_opener(stage: Stage, workers: Workers, *, eager: bool = True) -> Opener:
+    """Opens `stage` on a worker. It gets to work when it is first read, or at once if `eager` and at its start."""
 
     def opener(ctx: Context, state: Snapshot) -> Cursor[Any]:
         if workers.executor == "thread":
@@ -25,7 +25,7 @@ def stream_opener(stage: Stage, workers: Workers) -> Opener:
             from ckptds.parallel.lanes import ProcessCursor, ProcessFeed
 
             cursor = ProcessCursor(ProcessFeed(stage, ctx, workers), state)
-        if state is None:
+        if eager and state is None:
             cursor.feed.resume()
         return cursor
 
