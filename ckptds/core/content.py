@@ -25,7 +25,7 @@ _SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 
 
 def content_digest(value: Any, max_items: int = MAX_ITEMS) -> str:
-    return _Hasher(max_items).digest(value, MAX_BYTES, 0).hex()
+    return _Hasher(max_items, {}).digest(value, MAX_BYTES, 0).hex()
 
 
 def evenly(length: int, count: int) -> Sequence[int]:
@@ -34,7 +34,8 @@ def evenly(length: int, count: int) -> Sequence[int]:
 
 
 class _Hasher:
-    def __init__(self, max_items: int) -> None:
+    def __init__(self, max_items: int, ranks: dict[int, tuple[bytes, Any]]) -> None:
+        self.ranks = ranks
         self.max_items = max_items
         self.visits_left = 8 * max_items  # Bounds the work on deep, shared or cyclic containers.
 
@@ -53,9 +54,15 @@ class _Hasher:
     def _container(self, value: Any, budget: int, depth: int) -> list[bytes]:
         if isinstance(value, list | tuple):
             return self._items(value, budget, depth)
-        keys = sorted(value) if set(map(type, value)) in ({str}, {int}) else sorted(value, key=content_digest)
+        keys = sorted(value) if set(map(type, value)) in ({str}, {int}) else sorted(value, key=self._rank)
         parts = self._items(keys, budget, depth)
         return parts + self._items([value[key] for key in keys], budget, depth) if isinstance(value, dict) else parts
+
+    def _rank(self, key: Any) -> bytes:
+        """A key's own digest, to sort by. It is kept, or each level of nested sets would double the work."""
+        if id(key) not in self.ranks:
+            self.ranks[id(key)] = _Hasher(MAX_ITEMS, self.ranks).digest(key, MAX_BYTES, 0), key
+        return self.ranks[id(key)][0]
 
     def _items(self, items: Any, budget: int, depth: int) -> list[bytes]:
         chosen = [items[i] for i in evenly(len(items), self.max_items)]
@@ -68,7 +75,9 @@ class _Hasher:
         dtype = array.dtype
         parts = [repr(array.shape).encode()]
         if dtype.names:
-            return parts + [name.encode() + self.digest(array[name], budget, depth + 1) for name in dtype.names]
+            for name in dtype.names:
+                parts.append(name.encode(errors="surrogatepass") + self.digest(array[name], budget, depth + 1))
+            return parts
         parts.append(str(dtype).encode())
         flat = array.reshape(-1) if array.flags.c_contiguous and dtype.itemsize else array.flat
         if dtype.hasobject or dtype.kind == "T":

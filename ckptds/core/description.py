@@ -72,14 +72,25 @@ def _flatten(stage: Stage, functions: bool) -> list[Any]:
     ]
 
 
-def pop_inputs(op: Any, keys: Any, stack: list[Any]) -> dict[Key, Any]:
+def _is_key(key: Any) -> bool:
+    return type(key) is str or (type(key) is int and key.bit_length() < 64)
+
+
+def _list(value: Any) -> list[Any]:
+    """Nothing else from a blob is iterated over: an array with no bytes at all can have 2**60 rows."""
+    if type(value) is not list:
+        raise TypeError
+    return value
+
+
+def pop_inputs(op: Any, keys: list[Any], stack: list[Any]) -> dict[Key, Any]:
     """Take the inputs of a stage off the stack, while reading a pipeline that was listed sources first."""
     if not isinstance(op, str) or op not in OPERATORS:
         raise CorruptBlobError(f"the blob names an operator {show(op)} that this version lacks. Upgrade ckptds.")
     if issubclass(OPERATORS[op], Nary):
-        sound = bool(keys) and all(type(key) in (int, str) for key in keys) and len(set(keys)) == len(keys)
+        sound = bool(keys) and all(map(_is_key, keys)) and len(set(keys)) == len(keys)
     else:
-        sound = keys == ([None] if issubclass(OPERATORS[op], Unary) else [])
+        sound = len(keys) == issubclass(OPERATORS[op], Unary) and all(key is None for key in keys)
     if not sound or len(keys) > len(stack):
         raise CorruptBlobError(f"the blob gives {op} the wrong inputs.")
     first = len(stack) - len(keys)
@@ -89,31 +100,41 @@ def pop_inputs(op: Any, keys: Any, stack: list[Any]) -> dict[Key, Any]:
 
 
 def read_fingerprint(fields: Any) -> Fingerprint:
-    if list(map(type, fields)) != [str, str, str, str, bool]:
+    if type(fields) is not list or list(map(type, fields)) != [str, str, str, str, bool]:
         raise CorruptBlobError("the blob's description of a function is malformed.")
     return Fingerprint(*fields)
 
 
+def _path(keys: Any) -> Path:
+    if not all(key is None or _is_key(key) for key in _list(keys)):
+        raise ValueError
+    return tuple(keys)
+
+
+def _switch(boundary: Any, old: Any, deferred: Any) -> Switch:
+    if set(map(type, _list(boundary))) != {int} or type(deferred) is not bool:
+        raise ValueError
+    if min(boundary) < 0 or max(boundary).bit_length() > 512:
+        raise ValueError
+    return Switch(tuple(boundary), old, deferred)
+
+
 def _parse(packed: bytes) -> tuple[Node, Switches]:
     try:
-        stages, listed = unpack_value(packed)
+        stages, listed = map(_list, _list(unpack_value(packed)))
         stack: list[tuple[Node, int]] = []
-        for number, (op, arguments, functions, keys) in enumerate(stages, 1):
-            inputs = pop_inputs(op, keys, stack)
+        for number, (op, arguments, functions, keys) in enumerate(map(_list, stages), 1):
+            inputs = pop_inputs(op, _list(keys), stack)
             depth = 1 + max((depth for _, depth in inputs.values()), default=0)
-            if depth > MAX_DEPTH or not all(type(name) is str for name in [*arguments.keys(), *functions]):
+            if depth > MAX_DEPTH or not all(type(name) is str for name in [*arguments.keys(), *functions.keys()]):
                 raise ValueError
             fingerprints = {name: read_fingerprint(fields) for name, fields in functions.items()}
             nodes = {key: node for key, (node, _) in inputs.items()}
             stack.append((Node(number, OPERATORS[op], arguments, fingerprints, nodes), depth))
         [(root, _)] = stack
         switches = {
-            tuple(path): tuple(Switch(tuple(at), old, late) for at, old, late in found) for path, found in listed
+            _path(path): tuple(_switch(*_list(switch)) for switch in _list(found)) for path, found in map(_list, listed)
         }
-        for found in switches.values():
-            for boundary, _, deferred in found:
-                if not boundary or set(map(type, boundary)) != {int} or type(deferred) is not bool:
-                    raise ValueError
     except CorruptBlobError:
         raise
     except (TypeError, ValueError, AttributeError):

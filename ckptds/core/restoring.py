@@ -136,12 +136,13 @@ def _checked(saved: Scope) -> Switches:
         return {}
     stations = dict(_adaptable(locate(saved.node, None, ())))
     try:
-        for path, found in saved.switches.items():
-            for switch in found:
-                stations[path].node.operator.check_adaptable(switch.old)
-    except (KeyError, TypeError, ValueError):
+        return {
+            path: tuple(s._replace(old=stations[path].node.operator.check_adaptable(s.old)) for s in found)
+            for path, found in saved.switches.items()
+            if found
+        }
+    except (KeyError, TypeError, ValueError, OverflowError):
         raise CorruptBlobError("the state's record of an adapted argument is malformed.") from None
-    return saved.switches
 
 
 def _still_needed(switches: Switches, oldest: Station) -> Switches:

@@ -52,7 +52,7 @@ class _WindowCursor(Holder[Window]):
         self.buffer: deque[tuple[Any, Mark | None]] = deque()
 
         def replay() -> None:
-            require(self.first < saved.count, self.stage)
+            require(self.first < saved.count <= self.first + span, self.stage)
             self.buffer.extend((self.reread(index), self.mark) for index in range(self.first, saved.count))
 
         if not self.resume(saved, replay, reach=2 * span):
