@@ -112,11 +112,11 @@ def _path(keys: Any) -> Path:
 
 
 def _switch(boundary: Any, old: Any, deferred: Any) -> Switch:
-    if set(map(type, _list(boundary))) != {int} or type(deferred) is not bool:
+    if type(boundary) is not tuple or set(map(type, boundary)) != {int} or type(deferred) is not bool:
         raise ValueError
     if min(boundary) < 0 or max(boundary).bit_length() > 512:
         raise ValueError
-    return Switch(tuple(boundary), old, deferred)
+    return Switch(boundary, old, deferred)
 
 
 def _parse(packed: bytes) -> tuple[Node, Switches]:
