@@ -13,9 +13,11 @@ from __future__ import annotations
 
 import sys
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
+
+from numpy.typing import NDArray
 
 from ckptds.core.context import Context
 from ckptds.core.layout import Snapshot
@@ -91,6 +93,10 @@ class Cursor(Generic[S]):
             elements.append(element)
             passed += 1
         return elements, passed + self.advance(span - passed)
+
+    def take(self, count: int) -> Sequence[Any] | NDArray[Any]:
+        """Up to `count` elements, for a batch. If that is cheaper they may come as the rows of one new array."""
+        return list(islice(self.elements, min(count, sys.maxsize)))
 
     def stackable(self) -> int:
         """How many of the coming elements `stack` can reach."""

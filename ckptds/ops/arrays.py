@@ -1,6 +1,6 @@
 """Sources over arrays in memory, or mapped into it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -9,8 +9,8 @@ import numpy as np
 from ckptds.core.content import content_digest
 from ckptds.core.context import Context
 from ckptds.core.indexing import Indexed
-from ckptds.core.nest import copied, leaf_name, leaves_of, map_leaves
-from ckptds.core.stacking import Array, as_array, is_numeric, row_count, rows_of
+from ckptds.core.nest import children_of, copied, is_structure, leaf_name, leaves_of, like, map_leaves
+from ckptds.core.stacking import as_array, is_numeric, row_count, rows_of
 from ckptds.core.stage import Indices, Role, arg
 
 
@@ -76,10 +76,21 @@ class FromTensorSlices(_Arrays):
         return all(is_numeric(leaf) for _, leaf in leaves_of(self.tensors))
 
     def gather(self, ctx: Context, indices: Indices) -> Any:
-        return map_leaves(lambda leaf: _take(leaf, indices), self.tensors)
+        return self._gatherer(indices)
+
+    @cached_property
+    def _gatherer(self) -> Callable[[Indices], Any]:
+        return _gatherer(self.tensors)
 
 
-def _take(leaf: Array, indices: Indices) -> Array:
-    """`take` is the faster way, but it would first copy the whole of an array that is strided or unaligned."""
-    flags = leaf.flags
-    return leaf.take(indices, 0) if flags.c_contiguous and flags.aligned else np.ascontiguousarray(leaf[indices])
+def _gatherer(tensors: Any) -> Callable[[Indices], Any]:
+    """A function from indices to a batch, with all decisions about structure and layout made beforehand."""
+    if is_structure(tensors):
+        parts = [_gatherer(child) for child in children_of(tensors)]
+        if type(tensors) is dict:
+            named = list(zip(tensors, parts, strict=True))
+            return lambda indices: {key: part(indices) for key, part in named}
+        return lambda indices: like(tensors, [part(indices) for part in parts])
+    if tensors.flags.c_contiguous and tensors.flags.aligned:  # `take` would first copy the whole of any other array.
+        return lambda indices: tensors.take(indices, 0)
+    return lambda indices: np.ascontiguousarray(tensors[indices])

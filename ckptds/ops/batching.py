@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import islice
 from typing import Any, ClassVar
 
 import numpy as np
@@ -104,11 +103,11 @@ class _BatchCursor(UnaryCursor[Batching]):
                 self.rows += size
                 yield source.stack(size, 1)
                 continue
-            elements = list(islice(source.elements, min(size, MAX_INDEX)))
+            elements = source.take(size)
             self.rows += len(elements)
             if len(elements) < (size if stage.drop_remainder else 1):
                 return
-            yield stage.collate(elements)
+            yield elements if stage.stacks and type(elements) is np.ndarray else stage.collate(list(elements))
 
     def snapshot(self) -> Snapshot:
         return self.rows, self.input.snapshot()

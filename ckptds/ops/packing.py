@@ -2,7 +2,8 @@
 
 import math
 from bisect import bisect_left, insort
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,11 @@ from ckptds.core.cardinality import UNKNOWN
 from ckptds.core.context import Context
 from ckptds.core.cursor import END, Cursor, Run, require, saved_or
 from ckptds.core.layout import Kind, Snapshot
-from ckptds.core.nest import is_structure, leaf_name, leaves_of, map_columns, map_leaves
+from ckptds.core.nest import leaf_name, leaves_of, map_columns, map_leaves
 from ckptds.core.randomness import derive
 from ckptds.core.replay import Holder
 from ckptds.core.snapshot import Held
-from ckptds.core.stacking import Array, as_array, fill_value, join_leaves
+from ckptds.core.stacking import Array, as_array, fill_value, is_numeric, join_leaves
 from ckptds.core.stage import Unary, arg
 from ckptds.ops.padding import setting_at
 
@@ -45,12 +46,9 @@ class Pack(Unary):
     def open(self, ctx: Context, state: Snapshot) -> Cursor[Any]:
         return (_ConcatCursor if self.mode == "concat" else _FitCursor)(self, ctx, state)
 
-    def row(self, pieces: Sequence[_Piece], filled: int) -> Any:
-        padding = self.length - filled
-        parts = [
-            document[start:stop] if type(document) is np.ndarray else map_leaves(_slicer(start, stop), document)
-            for document, start, stop in pieces
-        ]
+    def row(self, pieces: Sequence[Any], sizes: Sequence[int]) -> Any:
+        """One row from pieces of documents."""
+        padding = self.length - sum(sizes)
 
         def join(path: tuple[Any, ...], leaves: Sequence[Array]) -> Array:
             joined = join_leaves(path, leaves)
@@ -60,27 +58,39 @@ class Pack(Unary):
             return np.concatenate([joined, np.full(padding, value, joined.dtype)])
 
         try:
-            packed = map_columns(join, parts)
+            packed = None if padding else _joined(pieces)
+            if packed is None:
+                packed = map_columns(join, pieces)
         except ValueError as error:
             raise ValueError(f"pack: {error}") from None
         if not self.segments:
             return packed
-        ids, positions = np.zeros((2, self.length), np.int32)
-        at = 0
-        for number, (_, start, stop) in enumerate(pieces, 1):
-            ids[at : at + stop - start] = number
-            positions[at : at + stop - start] = np.arange(stop - start)
-            at += stop - start
+        ids, positions = np.zeros(self.length, np.int32), np.zeros(self.length, np.int32)
+        for number, (start, stop) in enumerate(pairwise(accumulate(sizes, initial=0)), 1):
+            ids[start:stop] = number
+            positions[start:stop] = np.arange(stop - start)
         return packed, ids, positions
 
 
-def _slicer(start: int, stop: int) -> Any:
-    return lambda leaf: leaf[start:stop]
+def _joined(pieces: Sequence[Any]) -> Array | None:
+    """The usual case, quickly: bare arrays of one numeric dtype."""
+    if is_numeric(pieces[0]) and set(map(type, pieces)) == {np.ndarray}:
+        try:
+            return np.concatenate(pieces, casting="no")
+        except TypeError:
+            pass
+    return None
+
+
+def _part(document: Any, start: int, stop: int) -> Any:
+    return document[start:stop] if type(document) is np.ndarray else map_leaves(lambda leaf: leaf[start:stop], document)
 
 
 def _document(element: Any) -> tuple[Any, int]:
     """The element with arrays for leaves, and its length."""
-    document = map_leaves(as_array, element) if is_structure(element) else as_array(element)
+    if type(element) is np.ndarray and element.ndim == 1:
+        return element, len(element)
+    document = map_leaves(as_array, element)
     lengths = set()
     for path, leaf in leaves_of(document):
         if leaf.ndim != 1:
@@ -95,7 +105,7 @@ def _document(element: Any) -> tuple[Any, int]:
 class _ConcatCursor(Holder[Pack]):
     """Between rows it holds at most one document, of which the first `offset` tokens have gone."""
 
-    stride = 16
+    stride = 64
     document: Any = None
     offset = size = 0
 
@@ -112,33 +122,63 @@ class _ConcatCursor(Holder[Pack]):
         else:
             self.size = 0
 
+    def _pieces(self, tokens: int) -> tuple[list[Any], list[int]]:
+        """The next `tokens` tokens, or all that are left, as pieces of documents with their sizes."""
+        pieces, sizes, length = [], [], self.stage.length
+        document, offset, size = self.document, self.offset, self.size
+        while tokens:
+            if offset == size:
+                if not tokens % length:
+                    self.mark = None
+                if (document := self.read()) is END:
+                    break
+                if type(document) is np.ndarray and document.ndim == 1:
+                    offset, size = 0, len(document)
+                else:
+                    offset, (document, size) = 0, _document(document)
+            if not offset and size <= tokens:
+                piece, taken = document, size
+            else:
+                taken = min(size - offset, tokens)
+                piece = _part(document, offset, offset + taken)
+            if taken:
+                pieces.append(piece)
+                sizes.append(taken)
+                offset += taken
+                tokens -= taken
+        self.document, self.offset, self.size = document, offset, size
+        return pieces, sizes
+
+    def _rows(self, pieces: list[Any], sizes: list[int]) -> Iterator[Any]:
+        stage = self.stage
+        row, row_sizes, room = [], [], stage.length
+        for piece, size in zip(pieces, sizes, strict=True):
+            start = 0
+            while taken := min(size - start, room):
+                row.append(piece if taken == size else _part(piece, start, start + taken))
+                row_sizes.append(taken)
+                start += taken
+                if not (room := room - taken):
+                    yield stage.row(row, row_sizes)
+                    row, row_sizes, room = [], [], stage.length
+        if row and not stage.drop_remainder:
+            yield stage.row(row, row_sizes)
+
     def run(self) -> Run:
         stage = self.stage
-        length = stage.length
         while True:
-            pieces: list[_Piece] = []
-            room = length
-            document, offset, size = self.document, self.offset, self.size
-            if offset == size:
-                self.mark = None
-            while room:
-                if offset == size:
-                    if (document := self.read()) is END:
-                        break
-                    if type(document) is np.ndarray and document.ndim == 1:
-                        offset, size = 0, len(document)
-                    else:
-                        offset, (document, size) = 0, _document(document)
-                    if not size:
-                        continue
-                stop = min(size, offset + room)
-                pieces.append((document, offset, stop))
-                room -= stop - offset
-                offset = stop
-            self.document, self.offset, self.size = document, offset, size
-            if not pieces or (room and stage.drop_remainder):
+            pieces, sizes = self._pieces(stage.length)
+            if sum(sizes) < (stage.length if stage.drop_remainder else 1):
                 return
-            yield stage.row(pieces, length - room)
+            yield stage.row(pieces, sizes)
+
+    def take(self, count: int) -> Sequence[Any] | Array:
+        """One copy for the whole batch, in place of one for each row and another to stack them."""
+        length = self.stage.length
+        pieces, sizes = self._pieces(count * length)
+        if not self.stage.segments and sum(sizes) == count * length and (joined := _joined(pieces)) is not None:
+            return joined.reshape(count, length)
+        return list(self._rows(pieces, sizes))
 
     def snapshot(self) -> Snapshot:
         return (self.offset, self.held((self.mark,), self.size)) if self.offset < self.size else (0, self.held(()))
@@ -185,7 +225,7 @@ class _FitCursor(Holder[Pack]):
                 continue
             self.offset += 1
             row = self.rows[self.offset - 1]
-            yield self.stage.row(row, _filled(row))
+            yield self.stage.row([_part(*piece) for piece in row], [stop - start for _, start, stop in row])
 
     def snapshot(self) -> Snapshot:
         holds = self.offset < len(self.rows)
