@@ -1,0 +1,164 @@
+"""What makes a `Loader` resume exactly under Lightning. A loader imports this itself when a `Trainer` reads it.
+
+Lightning's `state_dict` protocol is not enough for that:
+
+- With no known length, its fetcher holds one batch more than has been trained on, and drops it when a pass is cut off.
+- It does not load a loader's state from a checkpoint written at an epoch's end, nor after `estimated_stepping_batches`.
+- Resumed after an epoch's last batch, it never counts the next epoch as begun, and so misreads later checkpoints.
+- It counts an epoch that `max_steps`, `max_time` or `should_stop` cut short as a whole one.
+
+No public hook runs between the restore of the loops and the first fetch, so this works on the fit loop itself.
+"""
+
+import sys
+import warnings
+from collections import deque
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+from ckptds.core.extras import require_extra
+from ckptds.errors import CheckpointWarning
+from ckptds.loader import Loader, Mark, Pass, in_lightning
+
+if "pytorch_lightning" not in sys.modules:  # The same code, under its older name.
+    require_extra("lightning", "lightning", "ckptds.integrations.lightning")
+
+__all__: list[str] = []
+
+_MAX_UNUSED = 2
+"""The batch in the training step, and the one fetched after it."""
+
+
+def begin_pass(loader: Loader, caller: FrameType) -> Iterator[Any]:
+    """`iter(loader)`, when Lightning calls it or has been training on the loader."""
+    calls = _calls_of_loops(caller)
+    fit = loader._fit
+    if any(type(loop).__name__ in ("_EvaluationLoop", "_PredictionLoop") for loop, _ in calls):
+        # The sanity check and limit_val_batches leave a pass unfinished, yet each run must see the same batches.
+        return map(loader._convert, loader._dataset.iterator())
+    loop = next((loop for loop, _ in calls if type(loop).__name__ == "_FitLoop"), None)
+    if loop is None:
+        if fit and fit.running:  # A callback's look at the data must not take batches from the training.
+            aside = loader._dataset.iterator()
+            aside.restore_state(loader._own_state())
+            return map(loader._convert, aside)
+        if fit:
+            fit.give_back_unused()
+        loader._fit = None
+        return Pass(loader)
+    if fit is None or fit.loop is not loop or loop._combined_loader is None:
+        if fit:
+            fit.give_back_unused()
+        fit = loader._fit = Fit(loader, loop)
+        if (loop, "run") not in calls:
+            _set_up_again_after_a_restore(loop)
+    return fit.begin_pass()
+
+
+def _calls_of_loops(frame: FrameType | None) -> list[tuple[Any, str]]:
+    """The loops and their methods that led to this call, with none of the user's code between."""
+    calls = []
+    while frame and in_lightning(frame):
+        if ".loops." in frame.f_globals["__name__"] and (owner := frame.f_locals.get("self")) is not None:
+            calls.append((owner, frame.f_code.co_name))
+        frame = frame.f_back
+    return calls
+
+
+def _set_up_again_after_a_restore(loop: Any) -> None:
+    """The data is being set up early, and the loop would not do that again once it has the checkpoint."""
+
+    def on_load_checkpoint(state: dict[str, Any]) -> None:
+        del loop.on_load_checkpoint
+        loop._combined_loader = None
+        loop.on_load_checkpoint(state)
+
+    loop.on_load_checkpoint = on_load_checkpoint
+
+
+class Fit:
+    """One loader in one call of `Trainer.fit`. It is made when the loop first checks that the loader is iterable."""
+
+    def __init__(self, loader: Loader, loop: Any) -> None:
+        if loop._combined_loader is not None:
+            raise ValueError(
+                "train_dataloader() has returned a new Loader in the middle of a fit, which would start the data "
+                "again. With reload_dataloaders_every_n_epochs, keep one Loader and return it each time."
+            )
+        self.loader, self.loop = loader, loop
+        restored = loop._loaded_from_state_dict and loop.trainer.ckpt_path is not None
+        self._resuming = bool(restored and loop._combined_loader_states_to_load)
+        if self._resuming:
+            loop._restarting = True  # So that it loads the states. `_mend_progress` then sets this right.
+        elif restored and loop.epoch_loop.batch_progress.total.processed:
+            message = f"{loop.trainer.ckpt_path} holds no Loader's state, so the data does not resume with the model."
+            warnings.warn(message, CheckpointWarning, stacklevel=1)
+        self._pass: Pass | None = None
+        self._unused: deque[Mark] = deque(maxlen=_MAX_UNUSED)
+        self._trained = 0
+        self._steps_fetch = False
+
+    @property
+    def running(self) -> bool:
+        return self.loop._data_fetcher is not None
+
+    def begin_pass(self) -> Pass:
+        if self.loop._combined_loader is None:  # Only the check.
+            return Pass(self.loader)
+        if self._pass is None:
+            if self._resuming:
+                alone = len(self.loop._combined_loader.flattened) == 1
+                at_edge = alone and (self.loader._batches.position == 0 or self.loader._epoch_has_ended())
+                _mend_progress(self.loop, at_edge)
+            self._trained = self.loop.epoch_loop.batch_progress.total.processed
+            # A training_step that takes dataloader_iter fetches for itself, any number of batches.
+            self._steps_fetch = type(self.loop._data_fetcher).__name__ == "_DataLoaderIterDataFetcher"
+        elif not self._pass.ended:  # After an end, CombinedLoader may be cycling while it holds the last batch.
+            self.give_back_unused()
+        self._pass = Pass(self.loader, None if self._steps_fetch else self._fetched)
+        return self._pass
+
+    def _fetched(self, mark: Mark) -> None:
+        self.first_unused()
+        self._unused.append(mark)
+
+    def first_unused(self) -> Mark | None:
+        """Where the loader stood before the first batch that has been fetched, but whose step has not finished."""
+        trained = self.loop.epoch_loop.batch_progress.total.processed
+        for _ in range(min(trained - self._trained, len(self._unused))):
+            self._unused.popleft()
+        self._trained = trained
+        return self._unused[0] if self._unused else None
+
+    def forget_unused(self) -> None:
+        self._unused.clear()
+
+    def give_back_unused(self) -> None:
+        if mark := self.first_unused():
+            self.loader._go_back(mark)
+            self.forget_unused()
+
+
+def _mend_progress(loop: Any, loader_at_edge: bool) -> None:
+    """Turn the restored counters into one of the two forms that Lightning resumes well: inside an epoch, or between."""
+    epochs, batches = loop.epoch_progress, loop.epoch_loop.batch_progress
+    now = batches.current
+    if now.ready > now.processed:  # The step failed, and is taken again.
+        now.ready = now.started = now.processed
+        batches.total.ready = batches.total.started = batches.total.processed
+        batches.is_last_batch = False
+    begun = epochs.current.started
+    between = not begun or epochs.current.ready > begun
+    if not between and now.processed and (batches.is_last_batch or loader_at_edge):
+        in_validation = epochs.current.processed < begun and now.completed == now.processed
+        if in_validation and batches.is_last_batch and loop.epoch_loop._should_check_val_epoch():
+            return  # Lightning finishes the epoch, and trains on nothing more in it.
+        between = True
+    for counts in (epochs.current, epochs.total):
+        counts.ready = counts.started = begun
+        counts.processed = counts.completed = begun if between else begun - 1
+    if between and now.completed < now.processed:  # Saved in on_train_batch_end, before these were counted.
+        batches.increment_completed()
+        loop.epoch_loop._batches_that_stepped += 1
+    loop._restarting = loop.epoch_loop.restarting = not between

@@ -1,0 +1,208 @@
+"""TorchLoader, torch datasets as sources, and torch.distributed.checkpoint."""
+
+import collections
+import io
+import json
+import os
+import subprocess
+import sys
+from itertools import islice
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import ckptds
+from ckptds import Dataset
+
+torch = pytest.importorskip("torch")
+
+import torch.distributed.checkpoint as dcp  # noqa: E402
+from torch.utils.data import DataLoader, Subset, TensorDataset  # noqa: E402
+
+from ckptds.integrations.torch import TorchLoader  # noqa: E402
+
+pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+Pair = collections.namedtuple("Pair", "x y")
+
+
+def converted(batch, **options):
+    return next(iter(TorchLoader(Dataset.range(1).map(lambda _: batch), **options)))
+
+
+def parts():
+    def make_part(part):
+        return Dataset.range(100 * part, 100 * part + 30).filter(lambda x: x % 3).shuffle(5).repeat().batch(2)
+
+    return Dataset.partitioned(make_part, 4)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "expected"),
+    [
+        *[(name, name) for name in ["bool", "uint8", "int8", "int16", "int32", "int64", "uint64"]],
+        *[(name, name) for name in ["float16", "float32", "float64", "complex64", "complex128"]],
+        ("uint16", "int64"),
+        ("uint32", "int64"),
+        (">f4", "float32"),
+        (">u2", "int64"),
+        (np.longlong, "int64"),
+        (np.ulonglong, "uint64"),
+        (ml_dtypes.bfloat16, "bfloat16"),
+        (ml_dtypes.float8_e4m3fn, "float8_e4m3fn"),
+    ],
+)
+def test_arrays_and_scalars_become_tensors_of_the_same_values(dtype, expected):
+    array = np.array([[0, 1, -3], [7, -1, 96]]).astype(dtype)  # As unsigned, these are the largest values.
+    for leaf in (array, array[1, 1], array[:0], array.T):
+        tensor = converted(leaf)
+        assert (tensor.dtype, tensor.shape) == (getattr(torch, expected), leaf.shape)
+        assert tensor.tolist() == leaf.tolist()
+
+
+@pytest.mark.filterwarnings("error")
+def test_arrays_that_torch_cannot_share_are_copied():
+    frozen = np.frombuffer(bytes([1, 2, 3]), np.uint8)
+    converted(frozen).zero_()
+    assert frozen.tolist() == [1, 2, 3]
+    assert converted(np.arange(3)[::-1]).tolist() == [2, 1, 0]
+    assert converted(np.arange(1)[::-1]).tolist() == [0]
+
+
+def test_structure_is_kept_and_text_becomes_lists():
+    rows = [{"pair": Pair(row, 0.5), "text": f"t{row}", "raw": b"\0", "nothing": None} for row in range(2)]
+    [batch] = TorchLoader(Dataset.from_sequence(rows).batch(2))
+    pair = batch.pop("pair")
+    assert type(pair) is Pair and torch.equal(pair.x, torch.tensor([0, 1]))
+    assert batch == {"text": ["t0", "t1"], "raw": [b"\0", b"\0"], "nothing": [None, None]}
+
+
+def test_ragged_arrays_become_a_list_of_tensors():
+    ragged = np.array([np.arange(1), np.arange(2)], dtype=object)
+    assert [(type(each), each.tolist()) for each in converted(ragged)] == [(torch.Tensor, [0]), (torch.Tensor, [0, 1])]
+
+
+def test_what_torch_has_no_dtype_for_stays_as_it_is():
+    leaves = (np.zeros(2, "M8[s]"), np.zeros(2, "i4,f4"), np.zeros(2, ml_dtypes.int4), np.str_("a"), 3, None)
+    assert all(after is before for after, before in zip(converted(leaves), leaves, strict=True))
+
+
+def test_device_moves_every_tensor():
+    batch = converted({"array": np.zeros(2), "tensors": [torch.zeros(1)]}, device="meta")
+    assert batch["array"].is_meta and batch["tensors"][0].is_meta
+
+
+@pytest.mark.skipif(torch.accelerator.is_available(), reason="pinning works here")
+def test_pinning_without_an_accelerator_warns_and_goes_on():
+    with pytest.warns(UserWarning, match="no accelerator"):
+        assert converted(np.arange(2), pin_memory=True).tolist() == [0, 1]
+
+
+def test_a_failed_copy_to_the_device_loses_no_batch():
+    class OutOfMemoryOnce(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            if function is torch.Tensor.to:
+                raise torch.OutOfMemoryError
+            return function(*args, **kwargs or {})
+
+    batches = iter(TorchLoader(Dataset.range(6).batch(2), device="cpu"))
+    next(batches)
+    with OutOfMemoryOnce(), pytest.raises(torch.OutOfMemoryError):
+        next(batches)
+    assert [batch.tolist() for batch in batches] == [[2, 3], [4, 5]]
+
+
+def test_the_state_loads_with_weights_only():
+    ds, file = Dataset.range(6).batch(2), io.BytesIO()
+    first, second = TorchLoader(ds), ckptds.Loader(ds)
+    next(iter(first))
+    torch.save({"loader": first.state_dict()}, file)
+    second.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True)["loader"])
+    assert [batch.tolist() for batch in second] == [[2, 3], [4, 5]]
+
+
+@pytest.mark.parametrize("subset", [False, True])
+def test_a_torch_dataset_gives_the_batches_of_a_data_loader(subset):
+    source = TensorDataset(torch.arange(30.0).reshape(10, 3), torch.arange(10))
+    source = Subset(source, [7, 1, 4, 9, 0]) if subset else source
+    ds = Dataset.from_sequence(source).shuffle(seed=1).batch(2)
+    first, second = TorchLoader(ds), TorchLoader(ds)
+    batches = [next(iter(first))]
+    second.load_state_dict(first.state_dict())
+    order = list(Dataset.range(len(source)).shuffle(seed=1))
+    torch.testing.assert_close([*batches, *second], list(DataLoader(source, 2, sampler=order)), rtol=0, atol=0)
+
+
+def test_a_subset_fetches_each_batch_in_one_call():
+    calls = []
+
+    class Batched(TensorDataset):
+        def __getitems__(self, indices):
+            calls.append(indices)
+            return [self[index] for index in indices]
+
+    batches = TorchLoader(Dataset.from_sequence(Subset(Batched(torch.arange(10)), [9, 7, 5, 3])).batch(2))
+    assert [x.tolist() for (x,) in batches] == [[9, 7], [5, 3]]
+    assert [index for call in calls for index in call] == [9, 7, 5, 3] and len(calls) <= 2
+
+
+def test_changing_an_element_in_place_leaves_the_source_alone():
+    data = torch.ones(4, 2)
+    for (row,) in TorchLoader(Dataset.from_sequence(TensorDataset(data))):
+        row.zero_()
+    assert data.all()
+
+
+@pytest.mark.parametrize("save", [dcp.save, dcp.async_save], ids=["save", "async_save"])
+def test_a_distributed_checkpoint_loads_into_a_fresh_loader_whose_blob_is_shorter(tmp_path, save):
+    first, second = TorchLoader(parts()), TorchLoader(parts())
+    list(islice(first, 7))
+    assert len(second.save_state()) < len(first.save_state())
+    saving = save({"model": torch.nn.Linear(1, 1), "loader": first}, checkpoint_id=tmp_path)
+    list(islice(first, 3))
+    if save is dcp.async_save:
+        saving.result()
+    dcp.load({"model": torch.nn.Linear(1, 1), "loader": second}, checkpoint_id=tmp_path)
+    assert [batch.tolist() for batch in islice(second, 4)] == [batch.tolist() for batch in parts().skip(7).take(4)]
+
+
+def test_some_parts_cannot_be_saved_without_a_process_group():
+    with pytest.raises(ckptds.CheckpointError, match="init_process_group"):
+        TorchLoader(parts().distribute(2, 0)).state_dict()
+
+
+def run_rank(folder, rank):
+    """One of two ranks: load what one rank saved, read five batches, save."""
+    torch.distributed.init_process_group("gloo", f"file://{folder}/meet", rank=rank, world_size=2)
+    loader = TorchLoader(parts().distribute(2, rank))
+    dcp.load({"loader": loader}, checkpoint_id=f"{folder}/one")
+    print(json.dumps([batch.tolist() for batch in islice(loader, 5)]))
+    dcp.save({"loader": loader}, checkpoint_id=f"{folder}/two")
+    torch.distributed.destroy_process_group()
+
+
+def test_a_distributed_checkpoint_goes_from_one_rank_to_two_and_back(tmp_path):
+    loader = TorchLoader(parts())
+    seen = [batch.tolist() for batch in islice(loader, 3)]
+    dcp.save({"loader": loader}, checkpoint_id=tmp_path / "one")
+
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    ranks = [
+        subprocess.Popen([sys.executable, __file__, tmp_path, rank], env=environment, stdout=subprocess.PIPE)
+        for rank in "01"
+    ]
+    try:
+        shares = [json.loads(rank.communicate(timeout=300)[0]) for rank in ranks]
+    finally:
+        for rank in ranks:
+            rank.kill()
+    seen += [left + right for left, right in zip(*shares, strict=True)]
+
+    loader = TorchLoader(parts())
+    dcp.load({"loader": loader}, checkpoint_id=tmp_path / "two")
+    seen += [batch.tolist() for batch in islice(loader, 7)]
+    assert seen == [batch.tolist() for batch in parts().take(15)]
+
+
+if __name__ == "__main__":
+    run_rank(sys.argv[1], int(sys.argv[2]))
