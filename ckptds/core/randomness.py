@@ -12,8 +12,10 @@ from numpy.typing import NDArray
 
 _U = np.uint64
 _GAMMA, _MUL1, _MUL2 = _U(0x9E3779B97F4A7C15), _U(0xBF58476D1CE4E5B9), _U(0x94D049BB133111EB)  # SplitMix64's.
-_SORTED_BITS = 18
-_FEISTEL_ROUNDS = 8
+_H = np.uint32
+_HALF_MUL1, _HALF_MUL2 = _H(0x85EBCA6B), _H(0xC2B2AE35)  # MurmurHash3's.
+_SORTED_BITS = 14
+_FEISTEL_DOUBLE_ROUNDS = 4
 
 
 def derive(*parts: Any) -> int:
@@ -59,25 +61,31 @@ def permute(key: int, length: int, indices: NDArray[np.int64]) -> NDArray[np.int
     """`permutation(key, length)[indices]`, in memory that has a bound whatever the length."""
     if length <= 1 << _SORTED_BITS:
         return _recent_permutation(key, length)[indices]
-    keys, bits = draws(key, 0, _FEISTEL_ROUNDS), (length - 1).bit_length()
-    values = _feistel(keys, bits, indices.astype(_U))
-    outside = np.flatnonzero(values >= _U(length))
-    while len(outside):  # Cycle walking: a bijection of a power of two, applied until it lands in range.
-        values[outside] = walked = _feistel(keys, bits, values[outside])
-        outside = outside[walked >= _U(length)]
-    return values.view(np.int64)
+    keys = (draws(key, 0, 2 * _FEISTEL_DOUBLE_ROUNDS) >> _U(32)).astype(_H).reshape(-1, 2)
+    values = _feistel(keys, length, indices)
+    outside = np.flatnonzero(values >= length)
+    while len(outside):  # Cycle walking: a bijection of a slightly longer range, applied until it lands in ours.
+        values[outside] = walked = _feistel(keys, length, values[outside])
+        outside = outside[walked >= length]
+    return values
 
 
-def _feistel(keys: NDArray[np.uint64], bits: int, values: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    low_bits, high_bits = bits // 2, bits - bits // 2
-    low, high = values & _U((1 << low_bits) - 1), values >> _U(low_bits)
-    for key in keys:
-        mixed = (low + key) * _MUL1
-        mixed ^= mixed >> _U(32)
-        mixed *= _MUL2
-        mixed >>= _U(64 - high_bits)
-        high ^= mixed
-        low, high, low_bits, high_bits = high, low, high_bits, low_bits
-    high <<= _U(low_bits)
-    high |= low
-    return high
+def _feistel(keys: NDArray[np.uint32], length: int, indices: NDArray[np.int64]) -> NDArray[np.int64]:
+    """A bijection of a near-square grid that covers `length`. Each half of an index fits in 32 bits, for speed."""
+    bits = ((length - 1).bit_length() + 1) // 2
+    rows = _H(((length - 1) >> bits) + 1)
+    row, column = (indices >> bits).astype(_H), (indices & (1 << bits) - 1).astype(_H)
+    for first, second in keys:
+        column ^= _mixed(row, first) >> _H(32 - bits)
+        shift = _mixed(column, second)
+        row += shift - shift // rows * rows  # numpy vectorises `//` by a scalar, but not `%`.
+        np.minimum(row, row - rows, out=row)
+    return row.astype(np.int64) << bits | column
+
+
+def _mixed(values: NDArray[np.uint32], key: np.uint32) -> NDArray[np.uint32]:
+    mixed = values ^ key
+    mixed *= _HALF_MUL1
+    mixed ^= mixed >> _H(15)
+    mixed *= _HALF_MUL2
+    return mixed

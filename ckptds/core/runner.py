@@ -31,6 +31,20 @@ def _nothing() -> Run:
     yield from ()
 
 
+class _OnError:
+    """Not a `contextmanager`, which would turn the error that stands for a `StopIteration` back into one."""
+
+    def __init__(self, handle: Callable[[BaseException], None]) -> None:
+        self._handle = handle
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None:
+            self._handle(error)
+
+
 class Runner:
     """`at` is the truth, and is replaced in one assignment after each element: so it can be read at any instant, from
     any thread. The cursor is only a way from there to the next element. After any exception it is thrown away, and
@@ -54,7 +68,7 @@ class Runner:
 
     def next(self) -> Any:
         """The next element, or END."""
-        with self._alone(), self._recovering():
+        with self._alone(), _OnError(self._recover):
             while self._ready():
                 elements = self._recorded()
                 if (element := next(elements, END)) is not END:
@@ -67,7 +81,7 @@ class Runner:
 
     def has_ended(self) -> bool:
         """Look for the next element, and keep it for `next`."""
-        with self._alone(), self._recovering():
+        with self._alone(), _OnError(self._recover):
             while source := self._ready():
                 self._source = None
                 if (element := next(source, END)) is not END:
@@ -78,7 +92,7 @@ class Runner:
 
     def advance(self, count: int) -> int:
         left = count
-        with self._alone(), self._recovering():
+        with self._alone(), _OnError(self._recover):
             while left and (source := self._ready()):
                 self._source = None
                 if source is not self._cursor.elements:  # `has_ended` has taken the cursor past `at`.
@@ -162,14 +176,6 @@ class Runner:
             while not self._stop_elements():
                 time.sleep(0.0001)
             yield
-
-    @contextmanager
-    def _recovering(self) -> Iterator[None]:
-        try:
-            yield
-        except BaseException as error:
-            self._recover(error)
-            raise
 
     def _recover(self, error: BaseException) -> None:
         self._drop(Nothing())

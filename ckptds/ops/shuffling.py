@@ -62,7 +62,7 @@ class _FullShuffleCursor(IndexCursor[FullShuffle]):
         if stride > 8:
             return self.stage.locate(self.ctx, super().indices(start, stop, stride))
         if stop > self.first + len(self.order):
-            ahead = min(max(stop, start + 8192), self.length)
+            ahead = min(max(stop, start + 16_384), self.length)
             self.first, self.order = start, self.stage.locate(self.ctx, super().indices(start, ahead))
         return self.order[start - self.first : stop - self.first : stride]
 

@@ -23,10 +23,19 @@ def test_a_huge_permutation_stays_in_range_without_collisions(length):
     assert 0 <= values.min() < length // 100 < length - length // 100 < values.max() < length
 
 
-@pytest.mark.parametrize("length", [200_000, 300_000])
+@pytest.mark.parametrize("length", [16_384, 16_385, 65_536, 300_000])
 def test_neighbours_land_independently(length):
     order = permutation(1, length)
     for other in order[1:], np.arange(length):
         size = len(other)
         cells = np.bincount(order[:size] * 16 // length * 16 + other * 16 // length)
         assert np.sum((cells - size / 256) ** 2 / (size / 256)) < 330  # Chi-squared, 225 degrees.
+
+
+@pytest.mark.parametrize("length", [16_385, 65_536, 10**6])
+@pytest.mark.parametrize("part", [lambda values, length: values * 8 // length, lambda values, _: values % 8])
+def test_over_keys_a_pair_of_indices_lands_anywhere(length, part):
+    landed = part(np.array([permute(key, length, np.array([0, 1, 256])) for key in range(0, 2**62, 2**51)]), length)
+    for other in 1, 2:
+        cells = np.bincount(landed[:, 0] * 8 + landed[:, other], minlength=64)
+        assert np.sum((cells - 32) ** 2 / 32) < 115  # Chi-squared, 63 degrees.

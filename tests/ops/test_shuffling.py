@@ -10,7 +10,7 @@ from ckptds import Dataset
 from tests.helpers import Counting, read, restored, run_python, state_at
 
 
-@pytest.mark.parametrize("length", [0, 1, 2, 65_537, 262_144, 262_145])
+@pytest.mark.parametrize("length", [0, 1, 2, 16_384, 16_385, 65_537, 262_145])
 def test_a_full_shuffle_is_a_permutation(length):
     batches = list(Dataset.range(length).shuffle().batch(50_000))
     assert np.array_equal(np.sort(np.concatenate([*batches, []])), np.arange(length))
