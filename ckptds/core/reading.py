@@ -1,4 +1,4 @@
-"""Reading snapshots by their layouts alone: checking those that come from a blob, and seeing where each stage stands."""
+"""Reading snapshots by their layouts alone: checking those from a blob, and seeing where each stage stands."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from ckptds.errors import CorruptBlobError
 
 _MAX_COUNT_BYTES = 64
 _MAX_PLAIN_NESTING = 8
-# msgpack reserves room for as many items as each open array claims. Beyond this size we first check that they are there.
+# msgpack reserves room for as many items as each open array claims. Beyond this size we first check that they exist.
 _UNCHECKED_SIZE = 1024
 
 
@@ -38,7 +38,9 @@ def unpack(data: Any) -> Any:
             del scanner
         return msgpack.unpackb(data, use_list=False, max_map_len=0, ext_hook=_extension, unicode_errors="surrogatepass")
     except (ValueError, TypeError, OverflowError, msgpack.UnpackException) as error:
-        raise CorruptBlobError(f"the state is malformed ({type(error).__name__}: {str(error)[:200]}).") from None
+        raise CorruptBlobError(
+            f"the state is malformed: {str(error)[:200].rstrip('.') or type(error).__name__}."
+        ) from None
 
 
 def is_count(value: Any) -> bool:
@@ -73,7 +75,7 @@ class SnapshotReader:
         layout = node.operator.layout
         if raw is None:
             return None
-        if depth > MAX_DEPTH:
+        if depth >= MAX_DEPTH:
             raise CorruptBlobError(f"the state nests more than {MAX_DEPTH} stages, counting those of inner datasets.")
         _expect(layout is not None, node)
         return self._fields(node, layout or {}, raw, in_mark, depth + 1)

@@ -101,9 +101,10 @@ class _Describer:
         inputs, inner = [], []
         for name, each in station.inputs.items():
             inputs.append(self.stage(each, name, status, depth + 1))
-        for index in sorted(station.inners):
-            scope, snapshot = station.inners[index]
+        opened = dict(station.inners)
+        for scope, _ in opened.values():
             self.spend(scope)
+        for index, (scope, snapshot) in sorted(opened.items()):
             pipeline = self.stage(locate(scope.node, snapshot, station.epoch), depth=depth + 1)
             inner.append({"index": index, "pipeline": pipeline})
         return described | {"inputs": inputs, "inner": inner}

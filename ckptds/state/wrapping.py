@@ -1,9 +1,11 @@
 """A pipeline as bytes. Functions travel as fingerprints, and come back only from among those that the caller offers."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import msgpack
+import numpy as np
 
 from ckptds.codec.envelope import BytesLike
 from ckptds.codec.values import pack_value, unpack_value
@@ -17,7 +19,8 @@ from ckptds.errors import CorruptBlobError, MismatchError, NotSerializableError
 Offered: TypeAlias = list[tuple[Callable[..., Any], Fingerprint]]
 T = TypeVar("T")
 
-_MAX_ARGUMENT_BITS = 2048
+_MAX_BITS = 2048
+_MAX_EMPTY_ROWS = 64
 _MOST_WORKERS = 256
 """A blob gets no more workers than this for one stage, which changes nothing in the stream."""
 
@@ -74,9 +77,25 @@ def _checked(operator: type[Stage], fields: dict[Any, Any], functions: dict[Any,
         if name == "paths":  # In any other form they would be looked up, on a disk or a network.
             found = value.get("found") if type(value) is dict else None
             _expect(type(found) is list and set(map(type, found)) == {str}, f"{op} does not list its files")
-        elif type(value) is int and roles[name] is not Role.DATA:  # Dividing huge numbers takes quadratic time.
-            _expect(value.bit_length() <= _MAX_ARGUMENT_BITS, f"{name} of {op} has over {_MAX_ARGUMENT_BITS} bits")
+        elif roles[name] is not Role.DATA:
+            _check_size(f"{name} of {op}", value)
     return Wrapped(operator, fields, {name: read_fingerprint(found) for name, found in functions.items()})
+
+
+def _check_size(name: str, argument: Any) -> None:
+    """Operators divide their arguments and iterate over them, and a few bytes must not make that slow."""
+    pending = [argument]
+    while pending:
+        value = pending.pop()
+        if type(value) is int:
+            _expect(value.bit_length() <= _MAX_BITS, f"{name} has a number of over {_MAX_BITS} bits")
+        elif isinstance(value, dict | list | tuple):
+            pending += value.values() if isinstance(value, dict) else value
+        elif isinstance(value, np.ndarray | np.void):
+            rows = math.prod(filter(None, value.shape))
+            _expect(bool(value.nbytes) or rows <= _MAX_EMPTY_ROWS, f"{name} has an empty array of {rows} rows")
+            if value.dtype.kind in "OV":
+                pending.append(value.tolist())
 
 
 def _expect(sound: bool, problem: str) -> None:

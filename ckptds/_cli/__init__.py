@@ -1,0 +1,5 @@
+"""The `ckptds` command."""
+
+from ckptds._cli.commands import main
+
+__all__ = ["main"]
