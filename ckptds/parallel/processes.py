@@ -6,12 +6,14 @@ its own process group, which the terminal's Ctrl-C and a launcher's SIGTERM to t
 
 from __future__ import annotations
 
+import math
 import os
 import signal
 import socket
 import subprocess
 import sys
 import threading
+import time
 import weakref
 from contextlib import ExitStack, suppress
 
@@ -19,11 +21,13 @@ from ckptds.core.context import log
 from ckptds.parallel.channel import Channel, new_block
 from ckptds.parallel.pickling import Packet
 from ckptds.parallel.requests import Request, WorkerError
-from ckptds.parallel.threads import GRACE, POLL, Crew
+from ckptds.parallel.threads import GRACE, POLL, Abandoned, Crew, current
 
 STRIKES = 3
 """How many workers one element may kill, when it is all that they work on, before it is blamed."""
 _FAILED_STARTS = 5
+UNWANTED = 5.0
+"""How long, in seconds, a worker may go on with work that nobody wants any more, before it is taken to be stuck."""
 _BOOT = "import sys; sys.path[:] = sys.argv[1:]; del sys.argv[1:]; from ckptds.parallel.child import main; main{}"
 
 
@@ -33,6 +37,9 @@ class WorkerDied(WorkerError):
 
 class _Child:
     """One life of a worker."""
+
+    wanted_at = math.inf
+    """When the request in progress was last known to be wanted."""
 
     def __init__(self, crew: Crew) -> None:
         self._crew = crew
@@ -61,6 +68,11 @@ class _Child:
     def _waiting(self) -> None:
         if self._crew.closed.is_set() or self.process.poll() is not None:  # Its own children may hold the socket open.
             raise EOFError
+        if current.task is not None and current.task.closed:
+            if time.monotonic() > self.wanted_at + UNWANTED:
+                raise Abandoned
+        elif self.wanted_at != math.inf:
+            self.wanted_at = time.monotonic()
 
     def kill(self) -> None:
         if self.process.returncode is None:
@@ -125,6 +137,7 @@ class WorkerProcess:
     def _exchange(self, packet: Packet, name: str) -> Packet:
         with self._talking:
             child = self._child or self._start(name)
+            child.wanted_at = time.monotonic()
             try:
                 child.channel.send(packet)
                 return child.channel.receive()

@@ -78,6 +78,20 @@ class Tally:
         return self.path.stat().st_size
 
 
+class Tokenizer:
+    """Counts how often it is unpickled, and returns the process that it runs in."""
+
+    def __init__(self, tally):
+        self.tally = tally
+
+    def __setstate__(self, state):
+        vars(self).update(state)
+        self.tally.add()
+
+    def __call__(self, x):
+        return os.getpid()
+
+
 @contextlib.contextmanager
 def script(folder, source):
     """Run `source`, which has no main guard, as the leader of a process group."""

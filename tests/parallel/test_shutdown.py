@@ -5,12 +5,14 @@ import gc
 import os
 import signal
 import threading
+import time
 import weakref
 
 import psutil
 import pytest
 
 from ckptds import Dataset
+from ckptds.parallel import processes
 from tests.parallel.helpers import eventually, gone, our_threads, output, script, workers
 
 
@@ -82,6 +84,56 @@ def test_close_from_another_thread_ends_a_blocked_next(ahead, tally, tmp_path):
         assert not closer.is_alive()
     finally:
         freed.touch()
+
+
+def test_a_worker_that_is_stuck_on_abandoned_work_is_replaced(tally, monkeypatch):
+    monkeypatch.setattr(processes, "UNWANTED", 0.1)
+
+    def stuck_on_one(x):
+        tally.add()
+        time.sleep(600 * (x == 1))
+        return x
+
+    with iter(Dataset.range(1000).map(stuck_on_one, 1, executor="process")) as it:
+        assert next(it) == 0
+        eventually(lambda: tally() == 2)
+        it.reset()
+        it.advance(2)
+        assert next(it) == 2
+
+
+def test_ctrl_c_at_any_moment_loses_nothing(ahead):
+    def interrupt(_, frame):
+        while frame and frame.f_code.co_name != "__next__":
+            frame = frame.f_back
+        if frame:
+            raise KeyboardInterrupt
+
+    interruptions = 0
+    previous = signal.signal(signal.SIGUSR1, interrupt)
+    stop = threading.Event()
+
+    def pester():
+        while not stop.wait(0.003):
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+
+    pest = threading.Thread(target=pester)
+    with iter(ahead(Dataset.counter(), lambda x: -x)) as it:
+        assert next(it) == 0
+        pest.start()
+        try:
+            while interruptions < 100:
+                position = it.position
+                try:
+                    assert next(it) == -position
+                except KeyboardInterrupt:
+                    interruptions += 1
+        finally:
+            stop.set()
+            pest.join()
+            signal.signal(signal.SIGUSR1, previous)
+        position = it.position
+        assert [next(it) for _ in range(500)] == [-x for x in range(position, position + 500)]
 
 
 def test_a_blocked_source_stops_neither_close_nor_exit(tmp_path):

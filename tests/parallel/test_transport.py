@@ -10,7 +10,7 @@ import pytest
 
 from ckptds import Dataset
 from ckptds.parallel import channel
-from tests.parallel.helpers import RUNNERS, output, workers
+from tests.parallel.helpers import RUNNERS, Tokenizer, output, workers
 
 
 def read_only(array):
@@ -20,7 +20,7 @@ def read_only(array):
 
 def arrays():
     for side in (2, 40):
-        cube = np.arange(side**2 * 12).reshape(side, 12, side)
+        cube = np.arange(side**2 * 4).reshape(side, 4, side)
         for dtype in ["u1", ">f4", ">M8[s]", "U5", object, ml_dtypes.bfloat16, [("a", ">i2"), ("b", "f8")]]:
             for view in (lambda a: a, np.asfortranarray, lambda a: a[::-2].transpose(1, 2, 0), lambda a: a[:0]):
                 yield view(cube.astype(dtype))
@@ -31,7 +31,14 @@ def arrays():
 
 
 def facts(array):
-    return type(array), array.dtype, array.shape, array.flags.writeable, array.flags.aligned, array.tolist()
+    return (
+        type(array),
+        array.dtype,
+        array.shape,
+        array.flags.writeable,
+        array.flags.aligned,
+        array.tolist() if array.dtype == object else array.tobytes(),
+    )
 
 
 def there_and_back(executor):
@@ -62,18 +69,6 @@ def test_an_array_larger_than_the_shared_block_arrives():
     size = channel.BLOCK_BYTES // 8 + 1
     [array] = Dataset.range(1).map(lambda _: np.arange(size), 1, executor="process")
     assert np.array_equal(array, np.arange(size))
-
-
-class Tokenizer:
-    def __init__(self, tally):
-        self.tally = tally
-
-    def __setstate__(self, state):
-        vars(self).update(state)
-        self.tally.add()
-
-    def __call__(self, x):
-        return os.getpid()
 
 
 def test_workers_and_their_function_live_across_epochs_and_restores(tally):
