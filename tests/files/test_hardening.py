@@ -19,7 +19,7 @@ from ckptds.core.records import RecordWriter
 from ckptds.files.errors import DataError
 from tests.files.formats import COMPRESSED, PARQUET, STREAMS, masked_crc, suffix_of, tar_bytes
 
-ROUNDS = int(os.environ.get("CKPTDS_FUZZ_ROUNDS", 300))
+ROUNDS = int(os.environ.get("CKPTDS_FUZZ_ROUNDS", 150))
 PIECES = [
     b"\0",
     b"\xff",

@@ -63,7 +63,7 @@ def test_a_state_moves_between_local_and_remote_copies(form, server, tmp_path):
 def test_a_failed_request_raises_and_the_next_call_goes_on_exactly(form, fault, server, tmp_path):
     if form is PARQUET:
         form = form._replace(encode=lambda rows: PARQUET.encode(rows, 50))
-    elements = form.write(tmp_path / f"a{form.suffix}", range(40 if form.suffix == ".bin" else 300), noise)
+    elements = form.write(tmp_path / f"a{form.suffix}", range(800), noise)
     iterator = iter(form.read(f"{server.url}/a{form.suffix}").ignore_errors())
     found = [next(iterator)]
     server.faults.append(fault)
