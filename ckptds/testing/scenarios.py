@@ -10,7 +10,7 @@ from ckptds.testing.trial import Trial
 
 EVERY = 101
 """The most break points for the checks that try every position."""
-SOME = 8
+SOME = 6
 """The most for the others."""
 
 

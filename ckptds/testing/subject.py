@@ -129,7 +129,8 @@ class Subject:
         edges = [0, self.last, *(index for index, each in enumerate(self.expected) if each is PASS_END)]
         points = {edge + step for edge in edges for step in (-1, 0, 1) if 0 <= edge + step <= self.last}
         # Multiples of the golden ratio fall evenly, and in step with no batch size or epoch length.
-        points.update(int(number * 0.6180339887498949 % 1 * self.last) for number in range(1, most - len(points) + 1))
+        spread = range(1, max(most - len(points), 2) + 1)
+        points.update(int(number * 0.6180339887498949 % 1 * self.last) for number in spread)
         return sorted(points)
 
 

@@ -1,0 +1,287 @@
+"""Random pipelines, driven through random histories and compared with their plain-list models.
+
+The long run, which any number of processes can share by taking different seeds:
+
+    python -m tests.test_pipelines --pipelines 10000 --seed 1
+"""
+
+import argparse
+import contextlib
+import faulthandler
+import itertools
+import tempfile
+import threading
+import time
+import warnings
+
+import hypothesis
+import numpy as np
+import pytest
+from hypothesis import strategies as st
+
+import ckptds
+from ckptds.core.nest import leaves_of
+from ckptds.testing import run_core_tests, strategies
+from ckptds.testing.records import END, contrast, record
+
+HORIZON = 50
+"""How far an endless pipeline is followed."""
+
+
+class OneOff(MemoryError):
+    """Of a kind that ignore_errors does not drop."""
+
+
+class Tripwire:
+    """Raises once, at a chosen call of a pipeline's functions, on whichever thread makes it."""
+
+    lock = threading.Lock()
+    calls_left = None
+
+    def __call__(self):
+        with self.lock:
+            if self.calls_left is not None:
+                Tripwire.calls_left = self.calls_left - 1 if self.calls_left else None
+                if self.calls_left is None:
+                    raise OneOff
+
+
+def trip():
+    """A plain function, since a restore would warn of a callable whose attributes have changed."""
+    Tripwire()()
+
+
+def moves(runnings, errors):
+    counts = st.integers(1, 4) | st.integers(1, 25)
+    choices = [
+        st.tuples(st.just("next"), counts),
+        st.tuples(st.just("advance"), counts),
+        st.tuples(st.just("save")),
+        st.tuples(st.just("break"), runnings, st.integers(0, 5)),
+        st.tuples(st.just("restore into new"), st.integers(0, 9), runnings, st.integers(0, 5)),
+        st.tuples(st.just("restore into used"), st.integers(0, 9)),
+    ]
+    trips = [st.tuples(st.just("fail at call"), st.integers(0, 12))] * 2 * errors
+    return st.lists(st.one_of(*choices, choices[0], *trips), min_size=3, max_size=12)
+
+
+def scribble_on(element):
+    for _, leaf in leaves_of(element):
+        if isinstance(leaf, np.ndarray):
+            leaf[...] = -7
+        elif isinstance(leaf, list):
+            leaf.append(-7)
+
+
+class Job:
+    """The ranks of one run, or a single iterator, beside the place in the model at which they should stand."""
+
+    def __init__(self, pipeline, folder, epoch, running):
+        self.pipeline, self.folder, self.epoch = pipeline, folder, epoch
+        self.expected = [record(x) for x in pipeline.expected(HORIZON if pipeline.endless else None, epoch=epoch)]
+        self.ranks, self.position, self.saw_end = [], 0, False
+        self.errors = 0
+        self.states = []
+        self.blobs = self.straight_run()
+        self.start(running, 0)
+
+    def build(self, running):
+        return self.pipeline.build(self.folder, running, on_call=trip)
+
+    def straight_run(self):
+        """Check the plainest way to run it, and keep the state at each position."""
+        ds = self.build(strategies.Running())
+        with ds.iterator(epoch=self.epoch) as it:
+            blobs = [it.save_state()]
+            for position in range(len(self.expected) + (not self.pipeline.endless)):
+                self.compare(position, next(it, END))
+                blobs.append(it.save_state())
+        assert blobs[-1] == blobs[len(self.expected)], "seeing the end changed the state"
+        if self.epoch == 0 and ds.cardinality() >= 0:
+            assert not self.pipeline.endless and ds.cardinality() == len(self.expected)
+            for position in range(0, len(self.expected), 3) if ds._stage.indexable else ():
+                self.compare(position, ds[position])
+        return None if "from_stateful" in self.pipeline.expression() else blobs
+
+    def compare(self, position, element):
+        expected = self.expected[position] if position < len(self.expected) else END
+        found = END if element is END else record(element)
+        assert found == expected, f"at position {position}: {contrast(expected, found)}"
+        if element is not END:
+            scribble_on(element)
+
+    def start(self, running, world):
+        self.close()
+        sizes = self.pipeline.world_sizes
+        size = sizes[world % len(sizes)] if sizes else 1
+        hypothesis.note(f"{size} x {self.pipeline.expression(running)}")
+        calls_left, Tripwire.calls_left = Tripwire.calls_left, None
+        for rank in range(size):
+            ds = self.build(running)
+            self.ranks.append((ds.distribute(size, rank) if sizes else ds).iterator(epoch=self.epoch))
+        Tripwire.calls_left = calls_left
+
+    def close(self):
+        while self.ranks:
+            self.ranks.pop().close()
+
+    def retried(self, it, call):
+        """An error leaves the iterator before the element, or where it stood before the restore."""
+        while True:
+            before = it.save_state()
+            try:
+                return call()
+            except OneOff:
+                self.errors += 1
+                assert it.save_state() == before
+
+    def within(self, count):
+        return min(count, len(self.expected) - self.position + (not self.pipeline.endless))
+
+    def next(self, count):
+        for _ in range(self.within(count)):
+            rows = [self.retried(it, lambda it=it: next(it, END)) for it in self.ranks]
+            if self.pipeline.world_sizes and any(each is not END for each in rows):
+                assert max(map(len, rows)) - min(map(len, rows)) <= 1
+                rows = [np.concatenate(rows)]
+            self.compare(self.position, rows[0])
+            self.position += rows[0] is not END
+
+    def advance(self, count):
+        goal = min(self.position + self.within(count), len(self.expected))
+        self.saw_end |= goal < self.position + self.within(count)
+        for it in self.ranks:
+            while True:
+                before = it.position
+                try:
+                    assert it.advance(self.position + self.within(count) - before) == goal - before
+                    break
+                except OneOff:
+                    self.errors += 1
+                    assert before <= it.position <= goal
+        self.position = goal
+
+    def save(self):
+        blobs = [it.save_state() for it in self.ranks]
+        blob = ckptds.merge_states(blobs) if len(blobs) > 1 else blobs[0]
+        if self.blobs and not self.saw_end:
+            assert blob == self.blobs[self.position], f"the state at {self.position} depends on the way there"
+        self.states.append((blob, self.position, self.saw_end))
+
+    def restore(self, number):
+        blob, self.position, self.saw_end = self.states[number % len(self.states)]
+        for it in self.ranks:
+            self.retried(it, lambda it=it: it.restore_state(blob))
+
+    def play(self, history):
+        self.save()
+        for move in history:
+            match move:
+                case "next", count:
+                    self.next(count)
+                case "advance", count:
+                    self.advance(count)
+                case ("save",):
+                    self.save()
+                case "break", running, world:
+                    self.save()
+                    self.start(running, world)
+                    self.restore(-1)
+                case "restore into new", number, running, world:
+                    self.start(running, world)
+                    self.restore(-1 - number)
+                case "restore into used", number:
+                    self.restore(-1 - number)
+                case "fail at call", calls:
+                    Tripwire.calls_left = calls
+            assert {it.position for it in self.ranks} == {self.position}
+        self.save()
+        self.next(len(self.expected) + 1)
+        self.save()
+
+
+def check(pipeline, epoch, running, history):
+    """Returns how many one-off errors came out of the iterators."""
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        warnings.simplefilter("error", ckptds.CheckpointWarning)
+        with contextlib.closing(Job(pipeline, folder, epoch, running)) as job:
+            try:
+                job.play(history)
+            finally:
+                Tripwire.calls_left = None
+    return job.errors
+
+
+def cases(*, errors=False, processes=False, **options):
+    runnings = strategies.runnings(processes=processes)
+    pipelines = strategies.pipelines(**options)
+    if processes:
+        pipelines = pipelines.filter(lambda each: "process" in each.expression(strategies.Running(1, "process")))
+        runnings |= strategies.runnings()
+    first = strategies.runnings(processes=processes)
+    return st.tuples(pipelines, st.sampled_from([0, 0, 1, 5]), first, moves(runnings, errors))
+
+
+KINDS = {
+    # The cases, and how many of them there are in a short run, or in a round of the long one.
+    "threads": (cases(), 150),
+    "one-off errors": (cases(errors=True), 80),
+    "ranks": (cases(distributable=True, including="batch"), 30),
+    "ranks and errors": (cases(distributable=True, errors=True), 20),
+    "parts": (cases(distributable=True, including="partitioned"), 30),
+    "processes": (cases(processes=True, max_operators=4), 3),
+}
+
+
+def for_examples(strategy, count, seed, test):
+    settings = hypothesis.settings(
+        max_examples=count,
+        database=None,
+        deadline=None,
+        report_multiple_bugs=False,
+        phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    hypothesis.seed(seed)(settings(hypothesis.given(strategy)(lambda case: test(case))))()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_any_history_follows_the_model(kind):
+    errors = []
+    for_examples(*KINDS[kind], 0, lambda case: errors.append(check(*case)))
+    assert any(errors) == ("errors" in kind)
+
+
+def test_any_pipeline_passes_the_core_checks(tmp_path):
+    def passes(pipeline):
+        run_core_tests(lambda: pipeline.build(tmp_path), num_outputs=12)
+
+    for_examples(strategies.pipelines(max_operators=4), 25, 0, passes)
+
+
+def main():
+    parser = argparse.ArgumentParser(description="Fuzz until so many different pipelines have passed.")
+    parser.add_argument("--pipelines", type=int, default=20_000)
+    parser.add_argument("--seed", type=int, default=1)
+    arguments = parser.parse_args()
+    seen, errors, began = set(), [], time.monotonic()
+
+    def one(case):
+        faulthandler.dump_traceback_later(300, exit=True)  # A hang is a fault too.
+        errors.append(check(*case))
+        seen.add(repr(case[0]))
+
+    for number in itertools.count():
+        for kind, (strategy, count) in KINDS.items():
+            for_examples(strategy, count, f"{arguments.seed} {number} {kind}", one)
+        print(
+            f"seed {arguments.seed}: {len(seen)} different pipelines, {len(errors)} histories, "
+            f"{sum(errors)} one-off errors, {time.monotonic() - began:.0f} s",
+            flush=True,
+        )
+        if len(seen) >= arguments.pipelines:
+            return
+
+
+if __name__ == "__main__":
+    main()
