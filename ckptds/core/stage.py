@@ -282,6 +282,10 @@ class Unary(Stage):
     def endless(self) -> bool:
         return self.cardinality == INFINITE or self.input.endless
 
+    @property
+    def lineage(self) -> Lineage:
+        return self.input.lineage
+
 
 def _sources(name: str, sources: Any) -> dict[Key, Stage]:
     if not isinstance(sources, dict) or not sources:

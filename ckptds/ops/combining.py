@@ -14,6 +14,7 @@ from ckptds.core.indexing import MAX_INDEX, routed
 from ckptds.core.layout import FINISHED, Kind, Snapshot
 from ckptds.core.nest import is_structure, keys_of, leaves_of, like, map_leaves
 from ckptds.core.stage import Indices, Nary, Stage, arg, stage_of
+from ckptds.ops.prefetch import Prefetch
 
 N = TypeVar("N", bound=Nary)
 
@@ -167,8 +168,15 @@ class Concatenate(_Numbered):
     @classmethod
     def of(cls, first: Stage, second: Any) -> "Concatenate":
         """A chain of concatenations is one stage, however long it grows."""
-        earlier = first.datasets.values() if isinstance(first, Concatenate) else [first]
-        return cls(dict(enumerate([*earlier, stage_of("concatenate: dataset", second)])))
+        return cls(dict(enumerate([*cls._pieces(first), stage_of("concatenate: dataset", second)])))
+
+    @classmethod
+    def _pieces(cls, stage: Stage) -> list[Stage]:
+        """A prefetch within the chain moves onto each piece before it, so that it leaves no trace in a state."""
+        if isinstance(stage, Prefetch):
+            pieces = cls._pieces(stage.input)
+            return [each if isinstance(each, Prefetch) else Prefetch(each, stage.buffer_size) for each in pieces]
+        return list(stage.datasets.values()) if isinstance(stage, Concatenate) else [stage]
 
     def length(self) -> int:
         return cardinality.total(self.lengths)

@@ -49,7 +49,7 @@ class Driver:
     def begin(self) -> None:
         if self.is_loader and self.source.iterator is None:
             self.lines.append("it = iter(loader)")
-            self.source.iterator = iter(self.owner)
+            self.source.begin_pass()
 
     def next(self) -> Record:
         try:

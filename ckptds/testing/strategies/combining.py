@@ -104,7 +104,7 @@ def _fixed(maker: Maker, inner: Plan) -> str:
 def _nested(maker: Maker, plan: Plan, call: str, order: Callable[[Iterator[Iterable[Any]]], Iterable[Any]]) -> Plan:
     name, inner = _inner(maker)
     inner = as_never_empty(inner) if plan.endless else inner
-    owner = plan.maps, tuple(sorted(plan.shards))
+    owner = plan.maps, plan.shards
 
     def change(xs: Iterator[Any], env: Env) -> Iterable[Any]:
         return order(inner.model(Env(env.epoch, (*env.place, (*owner, i)), num(x))) for i, x in enumerate(xs))

@@ -60,7 +60,7 @@ class Plan:
     """Its length does not."""
     maps: int = 0
     """How many `random_map`s lie upstream."""
-    shards: frozenset[tuple[int, int]] = frozenset()
+    shards: tuple[tuple[int, int], ...] = ()
 
     def then(self, call: str, change: Callable[[Iterator[Any], Env], Iterable[Any]], **facts: Any) -> Plan:
         """This plan with one more operator, which keeps random access only if `facts` say so."""
@@ -84,7 +84,7 @@ def joined(code: str, model: Model, plans: Sequence[Plan], **facts: Any) -> Plan
         "varies": any(plan.varies for plan in plans),
         "steady": all(plan.steady for plan in plans),
         "maps": max(plan.maps for plan in plans),
-        "shards": frozenset().union(*(plan.shards for plan in plans)),
+        "shards": tuple(sorted({shard for plan in plans for shard in plan.shards})),
     }
     return Plan(code, model, **inherited | facts)
 

@@ -43,7 +43,7 @@ def shuffled(xs: Iterator[Any], endless: bool, env: Env, size: int | None, seed:
 def draws(upstream: Plan, env: Env, seed: int) -> Iterator[int]:
     """What `rng.integers(1000)` gives for each element of a `random_map` that follows `upstream`."""
     ds = Dataset.counter()
-    for shard in sorted(upstream.shards):
+    for shard in upstream.shards:
         ds = ds.shard(*shard)
     for _ in range(upstream.maps):
         ds = ds.random_map(lambda x, rng: x, seed=0)

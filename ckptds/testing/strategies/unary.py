@@ -163,7 +163,7 @@ def _take_while(maker: Maker, plan: Plan) -> Plan:
 
 def _shard(maker: Maker, plan: Plan) -> Plan:
     index = maker.int(0, (n := maker.int(1, 3)) - 1)
-    facts = {"indexable": plan.indexable, "shards": plan.shards | {(n, index)}}
+    facts = {"indexable": plan.indexable, "shards": (*plan.shards, (n, index))}
     return plan.then(f"shard({n}, {index})", lambda xs, _: islice(xs, index, None, n), **facts)
 
 

@@ -1,0 +1,20 @@
+"""Faults in how operators combine, each cut down to its smallest case."""
+
+from ckptds import Dataset
+
+
+def test_a_prefetch_between_two_concatenations_leaves_no_trace_in_a_state():
+    a, b, c = Dataset.range(2), Dataset.range(2, 4), Dataset.range(4, 6)
+    saved = a.concatenate(b).concatenate(c).iterator()
+    saved.advance(3)
+    with a.concatenate(b).prefetch(2).concatenate(c).iterator() as it:
+        it.restore_state(saved.save_state())
+        assert list(it) == [3, 4, 5]
+
+
+def test_a_prefetch_after_two_shards_does_not_change_the_draws_of_random_map():
+    def draws(ds):
+        return list(ds.random_map(lambda x, rng: rng.random(), seed=0))
+
+    for ds in Dataset.range(20).shard(3, 1).shard(2, 0), Dataset.range(20).shard(2, 0).shard(2, 0):
+        assert draws(ds.prefetch(1)) == draws(ds)
