@@ -36,9 +36,13 @@ class Stateful:
         getattr(self.owner, self.methods[1])(state)
 
     def __next__(self) -> Any:
+        return next(self.begin_pass())
+
+    def begin_pass(self) -> Iterator[Any]:
+        """The pass in progress, or a new one."""
         if self.iterator is None:
             self.iterator = iter(self.owner) if self.is_loader else self.owner
-        return next(self.iterator)
+        return self.iterator
 
     def end_pass(self) -> None:
         iterator, self.iterator = self.iterator, None
