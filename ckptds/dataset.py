@@ -618,5 +618,9 @@ class Dataset:
             [element] = self._stage.rows(Context(resources, Dataset, Restore()), np.array([position], np.int64))
         return element
 
+    def __deepcopy__(self, memo: object) -> Dataset:
+        return self  # It is immutable, and may be an element of another dataset.
+
     def __repr__(self) -> str:
-        return f"Dataset.{self._stage!r}"
+        text = repr(self._stage)
+        return f"{'ckptds' if text.startswith('read_') else 'Dataset'}.{text}"

@@ -157,12 +157,19 @@ class _Reader:
     def add(self, value: Any, *, root: bool = False) -> None:
         if isinstance(value, _PLAIN + _CONTAINERS):
             self.values.append(value)
-            if isinstance(value, list | tuple) and len(value) <= _MAX_FUNCTIONS:
-                for item in value:
+            if isinstance(value, list | tuple | dict) and len(value) <= _MAX_FUNCTIONS:
+                for item in (
+                    [value[key] for key in sorted(value, key=content_digest)] if isinstance(value, dict) else value
+                ):
                     if not isinstance(item, _PLAIN + _CONTAINERS):
                         self.add(item)
         elif isinstance(value, ModuleType) or any(value is other for other in self.seen):
             pass
+        elif type(value).__module__ == "ckptds.dataset":  # A dataset to be opened inside another.
+            self.partial = True
+            for found in (found for stage in value._stage.walk() for found in stage.fingerprints.values()):
+                self.outline.append((found.name, found.outline))
+                self.code.append(found.code)
         elif len(self.seen) >= _MAX_FUNCTIONS or not callable(value):
             self.partial = True
         else:

@@ -75,3 +75,8 @@ def test_a_mixture_changes_with_seed_and_epoch_and_not_with_the_order_of_its_dic
 def test_a_bad_choice_is_named(choice):
     with pytest.raises(ValueError, match="from 0 to 1"):
         read(Dataset.choose_from_datasets([constant(0), constant(1)], Dataset.from_sequence([choice])))
+
+
+def test_datasets_may_be_elements():
+    ds = Dataset.from_tensor_slices([Dataset.range(2), Dataset.range(5, 8)]).interleave(lambda inner: inner)
+    assert read(restored(ds, state_at(ds, 1))) == [5, 1, 6, 7]
