@@ -101,7 +101,7 @@ class Fit:
 
     @property
     def running(self) -> bool:
-        return self.loop._data_fetcher is not None
+        return self.loop._data_fetcher is not None and self.loop.trainer.state.status == "running"
 
     def begin_pass(self) -> Pass:
         if self.loop._combined_loader is None:  # Only the check.

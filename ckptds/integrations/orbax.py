@@ -31,12 +31,11 @@ class IteratorHandler(ocp.AsyncCheckpointHandler):  # type: ignore[misc]
 
     async def async_save(self, directory: Any, args: "IteratorSave") -> list[Any]:
         # Orbax runs this much before its `save` returns. Only the writing goes on while training does.
-        file = _file_to_write(directory, args.item)
-        return [ocp.future.CommitFutureAwaitingContractedSignals(asyncio.to_thread(*file), name="ckptds_save")]
+        writing = asyncio.to_thread(_own_file(directory).write_bytes, _own_state(args.item))
+        return [ocp.future.CommitFutureAwaitingContractedSignals(writing, name="ckptds_save")]
 
     def save(self, directory: Any, args: "IteratorSave") -> None:
-        write, blob = _file_to_write(directory, args.item)
-        write(blob)
+        _own_file(directory).write_bytes(_own_state(args.item))
 
     def restore(self, directory: Any, args: "IteratorRestore | None" = None) -> Any:
         counts = {int(match[1]) for path in directory.iterdir() if (match := _FILE_NAME.fullmatch(path.name))}
@@ -44,7 +43,7 @@ class IteratorHandler(ocp.AsyncCheckpointHandler):  # type: ignore[misc]
             raise CorruptBlobError(f"cannot restore: {directory} does not hold what one IteratorSave writes.")
         [count] = counts
         if count == jax.process_count():
-            blob = (directory / _file_name(jax.process_index(), count)).read_bytes()
+            blob = _own_file(directory).read_bytes()
         else:
             blob = merge_states((directory / _file_name(process, count)).read_bytes() for process in range(count))
         if args is None or args.item is None:
@@ -53,11 +52,13 @@ class IteratorHandler(ocp.AsyncCheckpointHandler):  # type: ignore[misc]
         return args.item
 
 
-def _file_to_write(directory: Any, item: DatasetIterator | Loader) -> tuple[Any, bytes]:
-    processes = jax.process_count()
-    # Every process writes, so a loader has no need to gather.
-    blob = item._own_state() if isinstance(item, Loader) and processes > 1 else item.save_state()
-    return (directory / _file_name(jax.process_index(), processes)).write_bytes, blob
+def _own_file(directory: Any) -> Any:
+    return directory / _file_name(jax.process_index(), jax.process_count())
+
+
+def _own_state(item: DatasetIterator | Loader) -> bytes:
+    """Every process writes, so a loader has no need to gather."""
+    return item._own_state() if isinstance(item, Loader) and jax.process_count() > 1 else item.save_state()
 
 
 def _check(arguments: str, item: object) -> None:

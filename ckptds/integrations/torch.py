@@ -81,12 +81,12 @@ def _as_tensor(leaf: Any) -> Any:
     if not isinstance(dtype, torch.dtype) or name in _PLACEHOLDERS:
         return leaf
     native = np.dtype(np.int64) if name in ("uint16", "uint32") else leaf.dtype.newbyteorder("=")
-    array = np.require(leaf, native, "CAWE")
+    array = np.require(np.asarray(leaf), native, ["C_CONTIGUOUS", "ALIGNED", "WRITEABLE"])
     if min(array.strides, default=0) < 0:  # To numpy, a reversed axis of one element is still contiguous.
         array = array.copy()
     if leaf.dtype.type.__module__.startswith("ml_dtypes"):  # torch has the same bits, but cannot take them from numpy.
         return torch.from_numpy(array.view(f"i{array.itemsize}")).view(dtype)
-    return torch.from_numpy(array.view(array.dtype.str))
+    return torch.from_numpy(array.view(array.dtype.str))  # torch knows only one of the two 64-bit C types.
 
 
 def _all_gather(group: torch.distributed.ProcessGroup | None, blob: bytes) -> list[bytes]:

@@ -171,7 +171,7 @@ def test_it_runs_outside_the_checkout_from_a_wheel_and_from_a_git_url(tmp_path, 
 
     for requirement, steps, greeting in [
         (f"{wheel}[examples]", 5, "Starting at step 0"),
-        (f"ckptds[examples] @ git+{source.as_uri()}", 10, "Resuming at step 5"),
+        (f"ckptds[examples] @ git+file://localhost{source}", 10, "Resuming at step 5"),
     ]:
         call(python, "-m", "pip", "install", "--no-compile", requirement)
         assert call(python, "-c", "import ckptds; print(ckptds.__file__)").startswith(str(tmp_path / "venv"))

@@ -84,7 +84,7 @@ def fit(loader, checkpoint=None, model=None, validation=None, **options):
 
 
 def check_every_checkpoint(folder, make_loader, twice=False, estimates=False, **options):
-    """Resume from every checkpoint of a run, and if `twice` from the first few of each resumed run. Returns its steps."""
+    """Resume from every checkpoint of a run, and if `twice` again from those of resumed runs. Returns its steps."""
 
     def run(checkpoint):
         saver = SaveEverywhere(folder / str(next(numbers)))
