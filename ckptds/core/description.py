@@ -6,6 +6,8 @@ import reprlib
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ckptds.codec.values import pack_value, unpack_value
 from ckptds.core.content import content_digest
 from ckptds.core.context import Key, Path, Switch
@@ -15,7 +17,22 @@ from ckptds.errors import CorruptBlobError
 
 Switches = Mapping[Path, tuple[Switch, ...]]
 
-_shortener = reprlib.Repr()
+
+class Shortener(reprlib.Repr):
+    """Never asks numpy to print records, objects or items of no width, of which a few bytes can describe billions."""
+
+    def repr1(self, x: Any, level: int) -> str:
+        if isinstance(x, tuple) and hasattr(x, "_fields"):  # reprlib would go by its name, which may be "array".
+            return type(x).__name__ + self.repr_dict(dict(zip(x._fields, x, strict=True)), level)
+        return super().repr1(x, level)
+
+    def repr_instance(self, x: Any, level: int) -> str:
+        if isinstance(x, np.ndarray | np.void) and (x.dtype.kind in "VO" or not x.itemsize):
+            return f"{x.dtype}{list(x.shape)}"
+        return self.repr_dict(x, level) if isinstance(x, dict) else super().repr_instance(x, level)
+
+
+_shortener = Shortener()
 _shortener.maxstring = _shortener.maxother = 200
 _shortener.maxdict = _shortener.maxlist = _shortener.maxtuple = 16
 

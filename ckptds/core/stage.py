@@ -125,6 +125,8 @@ class Stage:
     def check_adaptable(cls, value: Any) -> Any:
         """Check an earlier value of the adaptable argument, as a blob gives it."""
         assert cls.adaptable
+        if type(value) is not int and not (type(value) is dict and set(map(type, value.values())) == {float}):
+            raise TypeError("it is neither a count nor weights")
         return cls._fields[cls.adaptable[0]].check(cls.adaptable[0], value)
 
     def open(self, ctx: Context, state: Snapshot) -> Cursor[Any]:

@@ -1,7 +1,6 @@
 """What a blob says about its pipeline, as plain values. It needs no dataset and no function, and does no I/O."""
 
 import math
-import reprlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from ckptds.codec.envelope import FORMAT_VERSION, BytesLike, kind_of, unseal
 from ckptds.core.content import content_digest
-from ckptds.core.description import Node, Scope, show
+from ckptds.core.description import Node, Scope, Shortener, show
 from ckptds.core.reading import Station, locate
 from ckptds.core.stage import MAX_DEPTH, Role
 from ckptds.errors import CorruptBlobError
@@ -144,17 +143,12 @@ def _wrapped_arguments(stage: Wrapped) -> Iterator[tuple[str, Any]]:
         yield "content", content_digest(data)
 
 
-class _Outliner(reprlib.Repr):
+class _Outliner(Shortener):
     def repr_ndarray(self, array: np.ndarray[Any, Any], level: int) -> str:
         return f"{array.dtype}{list(array.shape)}"
 
     def repr_int(self, x: int, level: int) -> str:
         return super().repr_int(x, level) if x.bit_length() <= _WIDEST_INT else f"<an int of {x.bit_length()} bits>"
-
-    def repr_instance(self, x: Any, level: int) -> str:
-        if isinstance(x, tuple) and hasattr(x, "_fields"):
-            return type(x).__name__ + self.repr_dict(dict(zip(x._fields, x, strict=True)), level)
-        return self.repr_dict(x, level) if isinstance(x, dict) else super().repr_instance(x, level)
 
 
 _outliner = _Outliner()

@@ -53,6 +53,7 @@ SNAPSHOT, STAGES, SWITCHES, DATASET = (2,), (3, 0, 0, 0), (3, 0, 0, 1), (4,)
 HUGE = [msgpack.ExtType(1, number.to_bytes(size, signed=True)) for number, size in [(2**64, 9), (2**500, 64), (-1, 9)]]
 VALUES = [np.zeros((2**40, 0)), np.zeros((2**40, 2, 0)), np.int8(3), np.array(2), np.arange(3), 2**200, 10**5000]
 VALUES += ["\ud800", {0: 1}, {"a": 1}, (1,), {1, 2}, 1e308, np.float32(1), np.zeros(1, [("\udc00", "u1")])]
+VALUES += [hostile.HOLLOW_RECORD, *(collections.namedtuple(name, "a")(1) for name in ("int", "array", "dict"))]
 ODD = [
     *codec_fuzz.SIZES,
     -1,

@@ -1,5 +1,6 @@
 """Blobs that are each built to make reading them costly, or to get one thing past it. Their checksums are valid."""
 
+from collections import OrderedDict, namedtuple
 from functools import partial
 
 import msgpack
@@ -13,6 +14,8 @@ from tests.state.pipelines import FUNCTIONS, inner, part
 
 HOLLOW = np.zeros((2**40, 2, 0))
 """It has no bytes, and no end for whoever iterates over it."""
+HOLLOW_RECORD = np.zeros(1, [("a", "u1", (2**30, 0)), ("b", "u1")])
+"""numpy would print each of its billion rows."""
 RANGE = ["range", {"start": 0, "step": 1, "dtype": None, "stop": 20}, {}, []]
 MAP, FLAT_MAP, PARTITIONED = ["map", {}, {}, [None]], ["flat_map", {}, {}, [None]], ["partitioned", {}, {}, []]
 NOTHING_HELD = [0, False, None, b"\x90", None]
@@ -115,6 +118,13 @@ def cases():
             state([turn, taken, [slot, slot], held], *fields(cycle, 1)[1:]),
         ),
         "nested sets as an argument": (numbers, state(1, [with_range(stop=nested_sets(190))])),
+        "a hollow record as an argument": (numbers, state(1, [with_range(stop=OrderedDict(a=HOLLOW_RECORD[0]))])),
+        "a million empty items as an argument": (numbers, state(1, [with_range(stop=np.zeros((2,) * 20, "V0"))])),
+        "a hollow record as a batch size": (
+            partial(restore, batches),
+            switched([[], [[(0, 9), HOLLOW_RECORD, False]]]),
+        ),
+        "a named tuple that is called array": (numbers, state(1, [with_range(stop=namedtuple("array", "a")(1))])),
         "hollow stages": (describe, state(1, pack_value([HOLLOW, []]))),
         "hollow inputs": (describe, state(1, [[*RANGE[:3], HOLLOW]])),
         "hollow functions": (describe, state(1, [[*RANGE[:2], HOLLOW, []]])),
