@@ -1,0 +1,1 @@
+"""The benchmarks. Run them with `python -m benchmarks`; docs/benchmarks.md gives the method."""
