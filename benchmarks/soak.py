@@ -66,7 +66,8 @@ def soak(make, seconds, interval):
         while time.monotonic() < deadline:
             indices, images = next(it)
             wanted = expected(np.arange(position, position + BATCH))
-            if not (np.array_equal(indices, wanted) and (np.uint8(wanted % 251) == images.reshape(BATCH, -1).T).all()):
+            shades = np.uint8(wanted % 251).reshape(-1, 1, 1, 1)
+            if not (np.array_equal(indices, wanted) and (images == shades).all()):
                 sys.exit(f"{make.__name__}: the batch at element {position} is wrong")
             position += BATCH
             if position % (100 * BATCH) == 0:

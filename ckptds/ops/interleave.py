@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ckptds.core import checks
 from ckptds.core.context import Context
-from ckptds.core.cursor import END, Cursor, Run, require
+from ckptds.core.cursor import END, Cursor, Run, require, saved_or
 from ckptds.core.description import Scope
 from ckptds.core.layout import Kind, Snapshot
 from ckptds.core.replay import Holder
@@ -87,13 +87,15 @@ class _CycleCursor(Holder[_Nesting]):
     """Follows tf.data's order: a slot whose dataset has ended loses its turn, and is refilled at its next one."""
 
     slots: list[_Slot | None]
+    turn: int
+    taken: int
     scouting = False
     """The input yields inner datasets that have been started, in place of the elements to make them from."""
     eager = False
 
     def start(self, state: Snapshot) -> None:
         self.slots = []  # It grows to `width`, which may be far more than there are datasets.
-        self.turn, self.taken, listed, saved = state or (0, 0, (), None)
+        self.turn, self.taken, listed, saved = saved_or(state, 0, 0, (), None)
         self.width, self.block = self.stage.cycle
         self.stride = self.width
         self.workers = self.stage.workers
@@ -104,8 +106,8 @@ class _CycleCursor(Holder[_Nesting]):
         self.slots = [None] * len(listed)
 
         def replay() -> None:
-            for number, turn, *inner in sorted((slot[0], turn, *slot[1:]) for turn, slot in enumerate(listed) if slot):
-                self.slots[turn] = self._open(self.reread(number), number, (inner[0], inner[1]))
+            for number, turn in sorted((slot[0], turn) for turn, slot in enumerate(listed) if slot):
+                self.slots[turn] = self._open(self.reread(number), number, tuple(listed[turn][1:]))
 
         self.resume(saved, replay, reach=self.width, droppable=False)
 

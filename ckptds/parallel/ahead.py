@@ -8,7 +8,6 @@ from __future__ import annotations
 import sys
 import threading
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any, TypeAlias
@@ -107,10 +106,13 @@ class Feed:
         """`take`, for a caller that has no use for the element."""
         return self.take()
 
-    def drain(self) -> Iterator[Any]:
+    def discard(self, queued: Any) -> None:
+        """Undo what queueing this has started."""
+
+    def drain(self) -> None:
         with suppress(Empty):
             while True:
-                yield self.queue.get_nowait()
+                self.discard(self.queue.get_nowait())
 
     def fail(self, error: BaseException) -> None:
         self.queue.put((Failure(error), None))
@@ -151,6 +153,7 @@ class Feed:
     def _release_if_free(self, patience: float) -> None:
         if self._working.acquire(timeout=patience):
             try:
+                self.drain()
                 self.release()
             finally:
                 self._working.release()

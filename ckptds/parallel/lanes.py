@@ -200,6 +200,7 @@ class ProcessFeed(Feed):
 
     def close(self) -> None:
         self.closed = self.paused = True
+        self.drain()
         self._leave()
 
     def _leave(self) -> None:

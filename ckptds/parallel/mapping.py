@@ -151,12 +151,12 @@ class _MapFeed(LocalFeed):
                 self._send()
         self.wake()
 
+    def discard(self, queued: Any) -> None:
+        queued.chunk.close()
+
     def close(self) -> None:
-        self.closed = True
+        self.closed = self.paused = True
         if self._chunk is not None:
             self._chunk.close()
-        try:
-            super().close()
-        finally:
-            for sent in self.drain():
-                sent.chunk.close()
+        self.drain()  # At once, so that workers take up no more of it while the source is waited for.
+        super().close()

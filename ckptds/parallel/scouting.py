@@ -48,8 +48,6 @@ class _ScoutFeed(LocalFeed):
         self.queue.put((END if self.finished else self._start(element, self._index), state))
         self._index += 1
 
-    def release(self) -> None:
-        for element, _ in self.drain():
-            if type(element) is Started:
-                element.cursor.close()
-        super().release()
+    def discard(self, queued: Any) -> None:
+        if type(queued[0]) is Started:
+            queued[0].cursor.close()
