@@ -234,15 +234,17 @@ KINDS = {
 
 
 def for_examples(strategy, count, seed, test):
-    settings = hypothesis.settings(
-        max_examples=count,
-        database=None,
-        deadline=None,
-        report_multiple_bugs=False,
-        phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
-        suppress_health_check=list(hypothesis.HealthCheck),
-    )
-    hypothesis.seed(seed)(settings(hypothesis.given(strategy)(lambda case: test(case))))()
+    """In short searches, since a long one spends most of its examples on other histories of the same pipeline."""
+    for first in range(0, count, 10):
+        settings = hypothesis.settings(
+            max_examples=min(count - first, 10) + 1,  # The first is always the simplest.
+            database=None,
+            deadline=None,
+            report_multiple_bugs=False,
+            phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
+            suppress_health_check=list(hypothesis.HealthCheck),
+        )
+        hypothesis.seed(f"{seed} {first}")(settings(hypothesis.given(strategy)(lambda case: test(case))))()
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -213,7 +213,6 @@ def verify_error_on_save(
     wanted = " or ".join(kind.__name__ for kind in kinds)
     with reported("verify_error_on_save", subject, blame=False), Trial(subject) as trial:
         trial.read_to(point)
-        trial.break_point = point
         try:
             trial.save()
         except Fault as fault:

@@ -9,6 +9,7 @@ from ckptds.core.foreign import Stateful
 from ckptds.dataset import Dataset
 from ckptds.errors import CheckpointWarning
 from ckptds.iterator import DatasetIterator
+from ckptds.loader import Loader
 from ckptds.testing.records import END, PASS_END, Record, record
 
 
@@ -67,7 +68,8 @@ class Driver:
             self.owner.set_epoch(number)
 
     def restore(self, state: Any) -> None:
-        with warnings_as_errors():
+        # Only around our own, since a change of filters makes Python show others' once-only warnings again.
+        with warnings_as_errors() if isinstance(self.owner, DatasetIterator | Loader) else contextlib.nullcontext():
             self.source.set_state(state)
 
     def records(self, passes: int) -> Iterator[Record]:

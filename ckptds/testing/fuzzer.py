@@ -1,7 +1,8 @@
 """The restore-point fuzzer: every single break, then random histories from a Hypothesis state machine."""
 
 import secrets
-from typing import NoReturn
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import hypothesis
 from hypothesis import strategies as st
@@ -26,53 +27,84 @@ def fuzz(subject: Subject, max_examples: int, seed: int | None) -> None:
                 scenario(subject)
 
 
+class _Move(NamedTuple):
+    kind: str
+    number: int = 0
+    """How many elements to pass, or which state to save or restore."""
+    new: bool = False
+    from_file: bool = False
+
+
+class _Player:
+    def __init__(self, subject: Subject) -> None:
+        self.trial = Trial(subject)
+        self.states: dict[int, Saved] = {}
+        self.moves: list[_Move] = []
+
+    def play(self, move: _Move) -> None:
+        self.moves.append(move)
+        match move.kind:
+            case "next":
+                self.trial.read(move.number)
+            case "advance":
+                self.trial.advance(move.number)
+            case "save":
+                self.states[move.number] = self.trial.save()
+            case "restore" if move.number in self.states:
+                if move.new:
+                    self.trial.renew()
+                self.trial.restore(self.states[move.number], from_file=move.from_file)
+            case "reset":
+                self.trial.reset()
+            case "finish":
+                self.trial.finish()
+
+
 def _random_histories(subject: Subject, max_examples: int, seed: int) -> None:
-    faults: list[Fault] = []
+    failures: list[tuple[list[_Move], Fault]] = []
     counts = st.integers(1, 3) | st.integers(1, subject.last + 1)
 
-    class Noting(Trial):
-        def fail(self, text: str, cause: BaseException | None = None) -> NoReturn:
-            try:
-                super().fail(text, cause)
-            except Fault as fault:
-                faults.append(fault)
-                raise
-
     class Histories(RuleBasedStateMachine):
-        states: Bundle[Saved] = Bundle("states")
+        states: Bundle[int] = Bundle("states")
 
         def __init__(self) -> None:
             super().__init__()
-            self.trial = Noting(subject)
+            self.player = _Player(subject)
+
+        def play(self, move: _Move) -> None:
+            try:
+                self.player.play(move)
+            except Fault as fault:
+                failures.append((self.player.moves, fault))
+                raise
 
         @rule(count=counts)
         def next(self, count: int) -> None:
-            self.trial.read(count)
+            self.play(_Move("next", count))
 
         @rule(count=counts)
         def advance(self, count: int) -> None:
-            self.trial.advance(count)
+            self.play(_Move("advance", count))
 
         @rule(target=states)
-        def save(self) -> Saved:
-            return self.trial.save()
+        def save(self) -> int:
+            self.play(_Move("save", number := len(self.player.states)))
+            return number
 
-        @rule(saved=states, new=st.booleans(), from_file=st.booleans())
-        def restore(self, saved: Saved, new: bool, from_file: bool) -> None:
-            if new:
-                self.trial.renew()
-            self.trial.restore(saved, from_file=from_file)
+        @rule(number=states, new=st.booleans(), from_file=st.booleans())
+        def restore(self, number: int, new: bool, from_file: bool) -> None:
+            self.play(_Move("restore", number, new, from_file))
 
         @rule()
         def reset(self) -> None:
-            self.trial.reset()
+            self.play(_Move("reset"))
 
         @rule()
         def run_off_the_end(self) -> None:
-            self.trial.finish()
+            self.play(_Move("finish"))
 
         def teardown(self) -> None:
-            self.trial.driver.close()
+            self.player.trial.driver.close()
 
     settings = hypothesis.settings(
         max_examples=max_examples,
@@ -82,13 +114,45 @@ def _random_histories(subject: Subject, max_examples: int, seed: int) -> None:
         derandomize=False,
         report_multiple_bugs=False,
         verbosity=hypothesis.Verbosity.quiet,
-        phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
+        phases=[hypothesis.Phase.generate],
         suppress_health_check=list(hypothesis.HealthCheck),
     )
     try:
         run_state_machine_as_test(hypothesis.seed(seed)(Histories), settings=settings)  # type: ignore[no-untyped-call]
     except Exception:  # A fault that comes and goes reaches us inside one of Hypothesis's own errors.
-        if not faults:
+        if not failures:
             raise
-    if faults:
-        raise min(reversed(faults), key=lambda fault: len(fault.lines))
+    if failures:
+        raise _shrunk(subject, *failures[0])
+
+
+def _shrunk(subject: Subject, moves: list[_Move], fault: Fault) -> Fault:
+    """Hypothesis's own shrinker knows nothing of what moves mean, and needs many times as many runs."""
+    while True:
+        for simpler in _simpler(moves):
+            player = _Player(subject)
+            try:
+                for move in [*simpler, _Move("finish")]:
+                    player.play(move)
+            except Fault as found:
+                moves, fault = player.moves[: len(simpler)], found
+                break
+            finally:
+                player.trial.driver.close()
+        else:
+            return fault
+
+
+def _simpler(moves: list[_Move]) -> Iterator[list[_Move]]:
+    for length in sorted({len(moves) // 2, len(moves) // 4, 2, 1} - {0}, reverse=True):
+        for start in range(len(moves) - length + 1):
+            yield moves[:start] + moves[start + length :]
+    for index, move in enumerate(moves):
+        others = [move._replace(**{flag: False}) for flag in ("new", "from_file") if getattr(move, flag)]
+        if move.kind in ("next", "advance"):
+            others += [
+                move._replace(number=n) for n in sorted({1, move.number // 2, move.number - 1}) if 0 < n < move.number
+            ]
+        if move.kind in ("advance", "finish"):
+            others.append(_Move("next", move.number or 1))
+        yield from ([*moves[:index], other, *moves[index + 1 :]] for other in others)

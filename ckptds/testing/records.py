@@ -15,7 +15,7 @@ from ckptds.dataset import Dataset
 
 _LONGEST_INNER = 10_000
 """How many elements are compared of an element that is itself a dataset, which may have no end."""
-_SHOWN = 200
+_SHOWN = 160
 
 
 class Record(NamedTuple):
@@ -136,6 +136,17 @@ def _array(array: Any, inside: tuple[int, ...]) -> _Array:
     else:
         items = [record(item, inside) for item in array.ravel().tolist()]
     return _Array(str(dtype), array.shape, tuple(items))
+
+
+def rows_of(found: Record) -> list[Record] | None:
+    """The rows of a record's first array, if it has one."""
+    if found.form in ("items", "keys"):
+        children = found.content if found.form == "items" else [item for _, item in found.content]
+        return next((rows for child in children if (rows := rows_of(child)) is not None), None)
+    if found.form != "array" or not found.content.shape or not isinstance(found.content.data, bytes):
+        return None
+    array = found.content.flat().reshape(found.content.shape)
+    return [record(row) for row in (array.tolist() if array.ndim == 1 else array)]
 
 
 def size_of(found: Record) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from ckptds.errors import NotSerializableError
 from ckptds.portable import wrap_dataset
 from ckptds.testing.records import END, PASS_END
-from ckptds.testing.subject import Subject
+from ckptds.testing.subject import Fault, Subject
 from ckptds.testing.trial import Trial
 
 EVERY = 101
@@ -56,8 +56,14 @@ def every_break(subject: Subject, points: Iterable[int] | None = None) -> None:
 
 def multiple_breaks(subject: Subject) -> None:
     points = subject.break_points(EVERY)
-    run_with_breaks(subject, points)
-    run_with_breaks(subject, points[3::3])
+    for chain in points, points[3::3]:
+        try:
+            run_with_breaks(subject, chain)
+        except Fault as fault:  # Report the shortest end of the chain that fails too.
+            reached = [point for point in chain if point <= (fault.break_point or 0)]
+            for length in range(2, min(len(reached), SOME)):
+                run_with_breaks(subject, reached[-length:])
+            raise
 
 
 def restore_into_used_iterator(subject: Subject) -> None:
@@ -104,7 +110,6 @@ def save_does_not_disturb(subject: Subject) -> None:
     with Trial(subject) as trial:
         for point in subject.break_points(EVERY):
             trial.read_to(point)
-            trial.break_point = point
             trial.save()
         trial.finish()
     for point in subject.break_points(SOME):  # Nor does the run disturb a state.

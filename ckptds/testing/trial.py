@@ -36,7 +36,7 @@ class Trial:
         self.subject = subject
         self.expected = subject.expected
         self.lines: list[str] = []
-        self.saves = 0
+        self.saves = self.restores = 0
         self.break_point: int | None = None
         self.hint = ""
         self._use(subject.open())
@@ -124,6 +124,8 @@ class Trial:
 
     def save(self, *, standalone: bool = False) -> Saved:
         self.saves += 1
+        if not self.restores:
+            self.break_point = self.position
         name, transport, written = f"state{self.saves}", self.subject.transport, None
         with self._move(f"{name} = {self.driver.save_call}({'standalone=True' if standalone else ''})"):
             state = self.driver.owner.save_state(standalone=True) if standalone else self.driver.source.get_state()
@@ -136,6 +138,7 @@ class Trial:
         """Restore what was written when the state was saved, or else the state object itself."""
         driver, transport = self.driver, self.subject.transport
         self.break_point, self.hint = saved.position, ""
+        self.restores += 1
         argument, state = f"state{saved.number}", saved.state
         if from_file and saved.written is not None:
             argument, state = f"{transport.load_name}(file{saved.number})", transport.load(saved.written)
