@@ -8,6 +8,7 @@ The long run, which any number of processes can share by taking different seeds:
 import argparse
 import contextlib
 import faulthandler
+import importlib
 import itertools
 import tempfile
 import threading
@@ -286,4 +287,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    importlib.import_module("tests.test_pipelines").main()  # By its own name, so that worker processes can import it.

@@ -1,11 +1,10 @@
 """Finding the first stage of a failing `Dataset` that does not resume, by testing the pipeline up to each stage."""
 
-import dataclasses
 from functools import partial
 from itertools import islice
 from typing import Any
 
-from ckptds.core.stage import Nary, Stage, Unary
+from ckptds.core.stage import Nary, Role, Stage, Unary
 from ckptds.dataset import Dataset
 from ckptds.ops.counting import Enumerate
 from ckptds.ops.mapping import Map
@@ -63,9 +62,10 @@ def _needed(subject: Subject, index: int) -> int:
         if stage is target:
             return Map(Enumerate(stage, 1), note, None, "thread")
         if isinstance(stage, Unary):
-            return dataclasses.replace(stage, input=watched(stage.input))
+            return type(stage)(**stage.fields(*Role) | {"input": watched(stage.input)})
         if isinstance(stage, Nary):
-            return dataclasses.replace(stage, datasets={key: watched(each) for key, each in stage.datasets.items()})
+            datasets = {key: watched(each) for key, each in stage.datasets.items()}
+            return type(stage)(**stage.fields(*Role) | {"datasets": datasets})
         return stage
 
     with Dataset(watched(root)).iterator() as elements:

@@ -118,7 +118,7 @@ def _random_histories(subject: Subject, max_examples: int, seed: int) -> None:
         suppress_health_check=list(hypothesis.HealthCheck),
     )
     try:
-        run_state_machine_as_test(hypothesis.seed(seed)(Histories), settings=settings)  # type: ignore[no-untyped-call]
+        run_state_machine_as_test(hypothesis.seed(seed)(Histories), settings=settings)
     except Exception:  # A fault that comes and goes reaches us inside one of Hypothesis's own errors.
         if not failures:
             raise
@@ -148,7 +148,7 @@ def _simpler(moves: list[_Move]) -> Iterator[list[_Move]]:
         for start in range(len(moves) - length + 1):
             yield moves[:start] + moves[start + length :]
     for index, move in enumerate(moves):
-        others = [move._replace(**{flag: False}) for flag in ("new", "from_file") if getattr(move, flag)]
+        others = [each for each in (move._replace(new=False), move._replace(from_file=False)) if each != move]
         if move.kind in ("next", "advance"):
             others += [
                 move._replace(number=n) for n in sorted({1, move.number // 2, move.number - 1}) if 0 < n < move.number

@@ -59,7 +59,7 @@ class _Object:
             if self.parts is None:
                 reduced = value.__reduce_ex__(4)[1:]
                 self.parts = record([list(p) if isinstance(p, Iterator) else p for p in reduced], inside)
-            if type(value).__eq__ is not object.__eq__:
+            if any("__eq__" in vars(base) for base in type(value).__mro__[:-1]):
                 self.copy = copy.deepcopy(value)
 
     def __eq__(self, other: object) -> bool:

@@ -248,9 +248,9 @@ testing.run_core_tests(lambda: Dataset.range(3), lambda: Dataset.range(4))
 def counting():
     counter = itertools.count()
     return Dataset.range(3).map(lambda x: next(counter))
-for call in lambda: testing.run_core_tests(counting), lambda: testing.fuzz_restore_points(counting), lambda: testing.strategies:
+for call in testing.run_core_tests, testing.fuzz_restore_points, lambda _: testing.strategies:
     try:
-        call()
+        call(counting)
     except Exception as error:
         print(type(error).__name__, "ckptds[testing]" in str(error))
 """

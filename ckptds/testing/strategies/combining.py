@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from ckptds.testing.strategies import models, probes
-from ckptds.testing.strategies.plan import PREFETCH, WORKERS, Env, Maker, Plan, joined
-from ckptds.testing.strategies.plan import number_of as num
+from ckptds.testing.strategies.plan import PREFETCH, WORKERS, Env, Maker, Plan, joined, num
 from ckptds.testing.strategies.unary import as_finite, as_ints, as_never_empty, as_values, batched, repeated, taken
 
 

@@ -16,7 +16,7 @@ from ckptds.dataset import Dataset
 from ckptds.testing.strategies import plan as plans
 from ckptds.testing.strategies.plan import PREFETCH, WORKERS, Env, Plan
 
-_NUM = re.sub(r"  # type:.*|\n +\"\"\".*", "", inspect.getsource(plans.num))
+_NUM = re.sub(r": Any| -> int|\n +\"\"\".*", "", inspect.getsource(plans.num))
 _IMPORTS = {
     "gzip.": "import gzip",
     "tarfile.": "import tarfile",
@@ -82,7 +82,7 @@ class Pipeline:
         own = Path(folder, xxhash.xxh3_64_hexdigest(repr((self._setup, self._plan.code)).encode()))
         lines = [] if own.exists() else self._setup
         own.mkdir(parents=True, exist_ok=True)
-        num = plans.number_of if on_call is None else _calling(on_call)
+        num = plans.num if on_call is None else _calling(on_call)
         namespace: dict[str, Any] = {"__name__": "pipeline", "folder": own, "num": num}
         code = "\n".join([*lines, f"ds = {self.expression(running)}"])
         exec(f"{_imports(code)}\n{code}", namespace)
@@ -103,6 +103,6 @@ def _imports(code: str) -> str:
 def _calling(on_call: Callable[[], None]) -> Callable[[Any], int]:
     def num(x: Any) -> int:
         on_call()
-        return plans.number_of(x)
+        return plans.num(x)
 
     return num

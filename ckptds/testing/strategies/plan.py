@@ -15,7 +15,7 @@ WORKERS, PREFETCH = "<workers>", "<prefetch>"
 """Places in a plan's code at which a `Running` may put workers or a prefetch."""
 
 
-def num(x):  # type: ignore[no-untyped-def]
+def num(x: Any) -> int:
     """Any element as a small int. The functions in a pipeline are written with it, so that they take any element."""
     if isinstance(x, int | np.integer):
         return int(x) % 1009
@@ -25,9 +25,6 @@ def num(x):  # type: ignore[no-untyped-def]
     for item in () if x is None else [x[key] for key in sorted(x)] if isinstance(x, dict) else x:
         total = (31 * total + num(item)) % 1009
     return total
-
-
-number_of: Callable[[Any], int] = num
 
 
 class Env(NamedTuple):
@@ -64,8 +61,13 @@ class Plan:
 
     def then(self, call: str, change: Callable[[Iterator[Any], Env], Iterable[Any]], **facts: Any) -> Plan:
         """This plan with one more operator, which keeps random access only if `facts` say so."""
-        facts = {"indexable": False, "model": lambda env: change(iter(self.model(env)), env)} | facts
-        return dataclasses.replace(self, code=f"{self.code}{PREFETCH}.{call}", **facts)
+        return dataclasses.replace(
+            self,
+            code=f"{self.code}{PREFETCH}.{call}",
+            model=lambda env: change(iter(self.model(env)), env),
+            indexable=facts.pop("indexable", False),
+            **facts,
+        )
 
     def mapped(self, text: str, function: Callable[[Any], Any], form: Form) -> Plan:
         call = f"map({text}{WORKERS})"

@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 
 from ckptds.testing.strategies import models, probes
-from ckptds.testing.strategies.plan import WORKERS, Env, Form, Maker, Plan
-from ckptds.testing.strategies.plan import number_of as num
+from ckptds.testing.strategies.plan import WORKERS, Env, Form, Maker, Plan, num
 
 # Bringing a plan into the shape that an operator needs.
 
@@ -82,9 +81,13 @@ def repeated(plan: Plan, times: int | None) -> Plan:
 def _map(maker: Maker, plan: Plan) -> Plan:
     options: list[tuple[str, Callable[[Any], Any], Form]] = [
         ("lambda *x: 3 * num(x) + 1", lambda x: 3 * num(x) + 1, "int"),
-        ('lambda *x: {"a": num(x), "b": (1, np.full(2, num(x)))}', lambda x: {"a": num(x), "b": (1, np.full(2, num(x)))}, "fixed"),
+        (
+            'lambda *x: {"a": num(x), "b": (1, np.full(2, num(x)))}',
+            lambda x: {"a": num(x), "b": (1, np.full(2, num(x)))},
+            "fixed",
+        ),
         ("lambda *x: [num(x)] if num(x) % 3 else None", lambda x: [num(x)] if num(x) % 3 else None, "other"),
-    ]  # fmt: skip
+    ]
     return plan.mapped(*maker.one_of(*options))
 
 
