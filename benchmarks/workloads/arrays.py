@@ -63,7 +63,7 @@ def tf_data(rows: Rows, seed: int) -> Any:
     return tuned(tf.data.Dataset.from_tensors(order).rebatch(BATCH).map(gather))
 
 
-def grain(rows: Rows, seed: int) -> Iterable[Any]:
+def grain(rows: Rows, seed: int) -> Any:
     import grain
 
     indices = grain.MapDataset.range(rows.count).shuffle(seed).batch(BATCH, batch_fn=np.array)

@@ -30,7 +30,7 @@ def tf_data(count: int, seed: int) -> Iterable[int]:
     return unbatched(tf.data.Dataset.range(count).map(inc).filter(even))
 
 
-def grain(count: int, seed: int) -> Iterable[int]:
+def grain(count: int, seed: int) -> Any:
     import grain
 
     return without_threads(grain.MapDataset.range(count).map(inc).filter(even))

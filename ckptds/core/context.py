@@ -6,6 +6,7 @@ import logging
 import math
 import threading
 from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar, cast
 
 log = logging.getLogger("ckptds")
@@ -34,11 +35,13 @@ class Resources:
 
     def get(self, key: Hashable, make: Callable[[], C]) -> C:
         with self._lock:
-            if self.closed.is_set():
-                raise ValueError("the iterator is closed")
-            if key not in self._items:
-                self._items[key] = make()
-            return cast(C, self._items[key])
+            item = self._items.get(key)
+            if item is None and not self.closed.is_set():
+                item = self._items[key] = make()
+        if self.closed.is_set():
+            self.close()
+            raise ValueError("the iterator is closed")
+        return cast(C, item)
 
     def rest(self) -> None:
         """The stream has ended. Items with a `rest()` method let go of what is cheap to get back."""
@@ -48,10 +51,9 @@ class Resources:
 
     def close(self) -> None:
         self.closed.set()
-        with self._lock:
-            items, self._items = self._items, {}
-        for item in reversed(items.values()):
-            item.close()
+        while self._items:  # Without the lock, which another thread may have held when this process was forked.
+            with suppress(KeyError):
+                self._items.popitem()[1].close()
 
 
 class Restore:

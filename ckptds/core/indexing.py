@@ -59,7 +59,7 @@ class IndexCursor(Cursor[S]):
 
 
 class Indexed(Stage):
-    """A source with random access. Subclasses write `length` and `rows`."""
+    """A source with random access. Subclasses write `measure` and `rows`."""
 
     layout = {"index": Kind.COUNT}
 

@@ -132,6 +132,7 @@ class Runner:
 
     def close(self) -> None:
         """It never waits for a `next` in flight. That fails, or the one after it does, and closes the cursor."""
+        self._resources.closed.set()
         try:
             if self._lock.acquire(blocking=False):
                 try:
@@ -141,7 +142,8 @@ class Runner:
                     self._lock.release()
         finally:
             self._resources.close()
-            self._stop_elements()
+            if not self._stop_elements():
+                self.elements = _nothing()
 
     def _recorded(self) -> Run:
         source, self._source = self._source, None
@@ -161,12 +163,9 @@ class Runner:
 
     def _stop_elements(self) -> bool:
         """Close the fast path, and say whether no thread was in it."""
-        elements = self.elements
         try:
-            elements.close()
+            self.elements.close()
         except ValueError:
-            if self._resources.closed.is_set():
-                self.elements = _nothing()
             return False
         return True
 

@@ -141,9 +141,10 @@ class Stage:
 
     @cached_property
     def cardinality(self) -> int:
-        return self.length()
+        return self.measure()
 
-    def length(self) -> int:
+    def measure(self) -> int:
+        """Work out the cardinality."""
         return UNKNOWN
 
     @cached_property

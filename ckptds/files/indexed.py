@@ -63,7 +63,7 @@ class IndexedFiles(FileSource, Indexed):
         """The index of each file's first element, and then the total."""
         return np.cumsum([0, *for_each(lambda path: len(self.open_file(path)), self.paths)], dtype=np.int64)
 
-    def length(self) -> int:
+    def measure(self) -> int:
         return int(self.starts[-1])
 
     def route(self, indices: Indices) -> tuple[Indices, Indices]:

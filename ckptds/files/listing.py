@@ -16,7 +16,7 @@ class ListFiles(FileSource, Indexed):
 
     op = "list_files"
 
-    def length(self) -> int:
+    def measure(self) -> int:
         return len(self.paths)
 
     def rows(self, ctx: Context, indices: Indices) -> Iterator[str]:

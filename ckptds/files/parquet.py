@@ -80,7 +80,7 @@ class ReadParquet(Reader):
     def lengths(self) -> list[int]:
         return for_each(_count_rows, self.paths)
 
-    def length(self) -> int:
+    def measure(self) -> int:
         return sum(self.lengths)
 
     def open(self, ctx: Context, state: Snapshot) -> Cursor[Any]:

@@ -103,7 +103,7 @@ class _TokenFile:
 
 
 class ReadTokens(IndexedFiles):
-    row_length: int = arg(lambda _, value: checks.positive("length", value))
+    length: int = arg(checks.positive)
     dtype: str | None = arg(checks.optional(_dtype))
 
     op = "read_tokens"
@@ -116,7 +116,7 @@ class ReadTokens(IndexedFiles):
                 raise ValueError(f"{shown(path)} does not say what type its tokens have. Pass dtype, such as 'uint16'.")
 
     def open_file(self, path: str) -> _TokenFile:
-        file = _TokenFile(open_stored(path), self.row_length, self.dtype)
+        file = _TokenFile(open_stored(path), self.length, self.dtype)
         first_path, first_dtype = vars(self).setdefault("_first", (path, file.dtype))
         if file.dtype != first_dtype:
             raise DataError(
@@ -134,6 +134,6 @@ class ReadTokens(IndexedFiles):
         parts = [self.file(ctx, number).take(rows[numbers == number]) for number in np.unique(numbers).tolist()]
         batch: NDArray[Any] = parts[0]
         if len(parts) > 1:
-            batch = np.empty((len(indices), self.row_length), batch.dtype)
+            batch = np.empty((len(indices), self.length), batch.dtype)
             batch[np.argsort(numbers, kind="stable")] = np.concatenate(parts)
         return batch

@@ -30,7 +30,7 @@ class Scan(Unary):
         state = self.initial_state
         return {"initial_state": state if isinstance(state, int | float | np.number) else content_digest(state)}
 
-    def length(self) -> int:
+    def measure(self) -> int:
         return self.input.cardinality
 
     def open(self, ctx: Context, state: Snapshot) -> Cursor[Any]:

@@ -52,7 +52,7 @@ class _Arrays(Indexed):
 class FromTensors(_Arrays):
     op = "from_tensors"
 
-    def length(self) -> int:
+    def measure(self) -> int:
         return 1
 
     def rows(self, ctx: Context, indices: Indices) -> Iterator[Any]:
@@ -65,7 +65,7 @@ class FromTensorSlices(_Arrays):
     def validate(self) -> None:
         _ = self.cardinality
 
-    def length(self) -> int:
+    def measure(self) -> int:
         return row_count(self.tensors)
 
     def rows(self, ctx: Context, indices: Indices) -> Iterator[Any]:

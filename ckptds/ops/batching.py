@@ -39,7 +39,7 @@ class Batching(Unary):
         except ValueError as error:
             raise ValueError(f"{self.op}: {error}. For leaves of different lengths, use padded_batch.") from None
 
-    def length(self) -> int:
+    def measure(self) -> int:
         length = self.source.cardinality
         if length < 0:
             return length

@@ -41,7 +41,7 @@ class Cache(Unary):
     def memory(self) -> _Memory:
         return _Memory()
 
-    def length(self) -> int:
+    def measure(self) -> int:
         return self.input.cardinality
 
     @property

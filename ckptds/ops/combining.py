@@ -100,7 +100,7 @@ class Zip(_Numbered):
         is_flat = type(self.structure) is tuple and self.structure == tuple(self.datasets)
         return rows if is_flat else map(self.assemble, rows)
 
-    def length(self) -> int:
+    def measure(self) -> int:
         return cardinality.shortest(self.lengths)
 
     @property
@@ -178,7 +178,7 @@ class Concatenate(_Numbered):
             return [each if isinstance(each, Prefetch) else Prefetch(each, stage.buffer_size) for each in pieces]
         return list(stage.datasets.values()) if isinstance(stage, Concatenate) else [stage]
 
-    def length(self) -> int:
+    def measure(self) -> int:
         return cardinality.total(self.lengths)
 
     @property

@@ -40,7 +40,7 @@ class Enumerate(Unary):
     layout = {"index": Kind.COUNT, "input": Kind.INPUT}
     start: int = arg(checks.whole)
 
-    def length(self) -> int:
+    def measure(self) -> int:
         return self.input.cardinality
 
     def open(self, ctx: Context, state: Snapshot) -> Cursor[Any]:
@@ -69,7 +69,7 @@ class Take(Reindexing):
     follows_distribute = True
     count: int = arg(count_or_all)
 
-    def length(self) -> int:
+    def measure(self) -> int:
         length = self.input.cardinality
         if self.count < 0 or length == UNKNOWN:
             return length
@@ -116,7 +116,7 @@ class _Striding(Reindexing):
         """`(first, step)`."""
         raise NotImplementedError
 
-    def length(self) -> int:
+    def measure(self) -> int:
         length, (first, step) = self.input.cardinality, self.grid
         return length if length < 0 else max(-((first - length) // step), 0)
 
@@ -165,8 +165,8 @@ class Skip(_Striding):
     def grid(self) -> tuple[int, int]:
         return self.count, 1
 
-    def length(self) -> int:
-        return 0 if self.count < 0 else super().length()
+    def measure(self) -> int:
+        return 0 if self.count < 0 else super().measure()
 
     @property
     def endless(self) -> bool:

@@ -47,7 +47,7 @@ class Distribute(Unary):
     def distributed(self) -> bool:
         return True
 
-    def length(self) -> int:
+    def measure(self) -> int:
         return self.view.cardinality
 
     def open(self, ctx: Context, state: Snapshot) -> Cursor[Any]:
@@ -83,7 +83,7 @@ class Partitioned(Stage):
             self._parts[number] = stage_of("partitioned: the result of make_part", self.make_part(number))
         return self._parts[number]
 
-    def length(self) -> int:
+    def measure(self) -> int:
         lengths = {self.part(number).cardinality for number in range(self.num_parts)}
         return INFINITE if INFINITE in lengths else UNKNOWN if UNKNOWN in lengths else max(lengths)
 

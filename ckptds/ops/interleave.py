@@ -11,7 +11,7 @@ from ckptds.core.description import Scope
 from ckptds.core.layout import Kind, Snapshot
 from ckptds.core.replay import Holder
 from ckptds.core.restoring import open_inner
-from ckptds.core.snapshot import Mark
+from ckptds.core.snapshot import Held, Mark
 from ckptds.core.stage import Role, Unary, arg, spread, stage_of
 from ckptds.parallel.scouting import Started, scout
 from ckptds.parallel.streams import stream_opener
@@ -92,6 +92,8 @@ class _CycleCursor(Holder[_Nesting]):
     scouting = False
     """The input yields inner datasets that have been started, in place of the elements to make them from."""
     eager = False
+    outer: Held | None = None
+    """The input's part of the snapshot, kept until a slot changes hands."""
 
     def start(self, state: Snapshot) -> None:
         self.slots = []  # It grows to `width`, which may be far more than there are datasets.
@@ -104,6 +106,9 @@ class _CycleCursor(Holder[_Nesting]):
         )
         require(any(listed) == bool(saved and saved.marks), self.stage)
         self.slots = [None] * len(listed)
+        self.listed: list[Snapshot] = []
+        self.moved: set[int] = set()
+        """The slots whose part of the snapshot, in `listed`, is out of date."""
 
         def replay() -> None:
             for number, turn in sorted((slot[0], turn) for turn, slot in enumerate(listed) if slot):
@@ -127,12 +132,15 @@ class _CycleCursor(Holder[_Nesting]):
         while True:
             if self.turn < len(slots) and (slot := slots[self.turn]):
                 return slot
+            if not self.ended:
+                self.outer = None
             if (element := self.read()) is not END:
                 slots[self.turn : self.turn + 1] = [self._open(element, self.count - 1, None)]
             elif any(slots):
                 self.turn = self.turn + 1 if self.turn + 1 < len(slots) else 0
             else:
                 slots.clear()
+                self.outer = None
                 self.turn = 0
                 return None
 
@@ -140,7 +148,7 @@ class _CycleCursor(Holder[_Nesting]):
         self.turn, self.taken = (self.turn + 1) % self.width, 0
 
     def _finish(self, slot: _Slot) -> None:
-        self.slots[self.turn] = None
+        self.slots[self.turn] = self.outer = None
         slot.cursor.close()
         self._pass_turn()
 
@@ -148,10 +156,12 @@ class _CycleCursor(Holder[_Nesting]):
         if self.workers and not self.scouting:
             self.input = scout(self.stage.input, self.ctx, self.input, self.count, self._start, self.workers.count)
             self.scouting = self.eager = True
-        slots, width, block = self.slots, self.width, self.block
+        slots, width, moved = self.slots, self.width, self.moved
+        last = self.block - 1
         while slot := (self.turn < len(slots) and slots[self.turn]) or self._fill():
             for element in slot[0].elements:
-                if self.taken + 1 < block:
+                moved.add(self.turn)
+                if self.taken < last:
                     self.taken += 1
                 else:
                     self.turn, self.taken = (self.turn + 1) % width, 0
@@ -166,6 +176,7 @@ class _CycleCursor(Holder[_Nesting]):
         while left and (slot := self._fill()):
             wanted = left if self.block == math.inf else min(left, int(self.block) - self.taken)
             passed = slot.cursor.advance(wanted)
+            self.moved.add(self.turn)
             left -= passed
             self.taken += passed
             if passed < wanted:
@@ -177,11 +188,19 @@ class _CycleCursor(Holder[_Nesting]):
 
     def snapshot(self) -> Snapshot:
         slots = self.slots
-        listed = tuple([slot and (slot[1], slot[2], slot[0].snapshot()) for slot in slots])
-        marks = {slot[3][0]: slot[3] for slot in slots if slot and slot[3]}
-        if marks and self.mark:
-            marks[self.mark[0]] = self.mark  # One old, long dataset must not make the way to the present long.
-        return self.turn, self.taken, listed, self.held([marks[index] for index in sorted(marks)])
+        if self.outer is None:
+            marks = {slot.mark[0]: slot.mark for slot in slots if slot and slot.mark}
+            if marks and self.mark:
+                marks[self.mark[0]] = self.mark  # One old, long dataset must not make the way to the present long.
+            self.outer = self.held([marks[index] for index in sorted(marks)])
+            self.listed = [slot and (slot.number, slot.scope, slot.cursor.snapshot()) for slot in slots]
+        else:
+            listed = self.listed
+            for turn in self.moved:
+                number, scope, _ = listed[turn]
+                listed[turn] = number, scope, slots[turn][0].snapshot()  # type: ignore[index]
+        self.moved.clear()
+        return self.turn, self.taken, tuple(self.listed), self.outer
 
     def release(self) -> None:
         for slot in self.slots:

@@ -46,7 +46,7 @@ class Mapping(Unary):
     def source(self, ctx: Context) -> Stage:
         return self.input
 
-    def length(self) -> int:
+    def measure(self) -> int:
         return self.input.cardinality
 
     def open(self, ctx: Context, state: Snapshot) -> Cursor[Any]:

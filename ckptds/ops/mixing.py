@@ -85,7 +85,7 @@ class Sample(Nary):
     def active(self) -> list[Stage]:
         return [stage for key, stage in self.datasets.items() if self.weights[key]]
 
-    def length(self) -> int:
+    def measure(self) -> int:
         lengths = [stage.cardinality for stage in self.active]
         if self.stop_on_empty_dataset:
             return INFINITE if set(lengths) == {INFINITE} else UNKNOWN

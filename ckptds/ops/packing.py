@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from ckptds.core import checks
-from ckptds.core.cardinality import UNKNOWN
 from ckptds.core.context import Context
 from ckptds.core.cursor import END, Cursor, Run, require, saved_or
 from ckptds.core.layout import Kind, Snapshot
@@ -36,8 +35,6 @@ class Pack(Unary):
     drop_remainder: bool = arg(checks.flag)
     pad_value: Any = arg(checks.plain)
     segments: bool = arg(checks.flag)
-
-    cardinality = UNKNOWN
 
     @property
     def batched(self) -> bool:

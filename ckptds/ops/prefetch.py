@@ -25,7 +25,7 @@ class Prefetch(Reindexing):
 
     buffer_size: int = arg(_depth, Role.RUNNING)
 
-    def length(self) -> int:
+    def measure(self) -> int:
         return self.input.cardinality
 
     def open(self, ctx: Context, state: Snapshot) -> Cursor[Any]:

@@ -60,7 +60,7 @@ class Range(_Progression):
         if not self.step:
             raise ValueError("step must not be 0")
 
-    def length(self) -> int:
+    def measure(self) -> int:
         return max(-((self.start - self.stop) // self.step), 0)
 
     def __repr__(self) -> str:
@@ -77,7 +77,7 @@ class Range(_Progression):
 class Counter(_Progression):
     op = "counter"
 
-    def length(self) -> int:
+    def measure(self) -> int:
         return INFINITE
 
 

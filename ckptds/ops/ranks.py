@@ -25,7 +25,7 @@ class RankRows(Unary):
     world_size: int = arg()
     rank: int = arg()
 
-    def length(self) -> int:
+    def measure(self) -> int:
         return self.input.cardinality
 
     def open(self, ctx: Context, state: Snapshot) -> Cursor[Any]:

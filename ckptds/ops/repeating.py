@@ -23,7 +23,7 @@ class Repeat(Unary):
     adaptable = ("count", "passes")
     count: int = arg(checks.optional(count_or_all, -1))
 
-    def length(self) -> int:
+    def measure(self) -> int:
         length = self.input.cardinality
         if self.count == 0 or length == 0:
             return 0

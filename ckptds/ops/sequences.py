@@ -36,7 +36,7 @@ class FromSequence(Indexed):
     obj: Any = arg(_sequence, Role.DATA)
     identity: Any = arg(checks.plain)
 
-    def length(self) -> int:
+    def measure(self) -> int:
         return len(self.obj)
 
     def identify(self) -> dict[str, Any]:

@@ -22,7 +22,7 @@ class _Shuffling(Unary):
     seed: int = arg(checks.seed)
     reshuffle_each_iteration: bool = arg(checks.optional(checks.flag, True))
 
-    def length(self) -> int:
+    def measure(self) -> int:
         return self.input.cardinality
 
     @property

@@ -31,7 +31,7 @@ class Window(Unary):
     def windows_in(self, length: int) -> int:
         return max((length - (self.span if self.drop_remainder else 1)) // self.shift + 1, 0)
 
-    def length(self) -> int:
+    def measure(self) -> int:
         length = self.input.cardinality
         return length if length < 0 else self.windows_in(length)
 
