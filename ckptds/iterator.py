@@ -14,13 +14,11 @@ from ckptds.core.cursor import END
 from ckptds.core.description import Scope
 from ckptds.core.diff import differences
 from ckptds.core.reading import locate
-from ckptds.core.runner import Place, Runner, Stream, raised_here
+from ckptds.core.runner import Runner, Stream, raised_here
 from ckptds.core.stage import Stage
 from ckptds.errors import CheckpointWarning, MismatchError, OutOfRangeError
 from ckptds.state.blob import State, read_state, write_state
 from ckptds.state.wrapping import functions_of, pack_pipeline, unpack_pipeline
-
-_Stream = Stream
 
 
 class DatasetIterator:
@@ -155,20 +153,3 @@ class DatasetIterator:
             f"{found.text}. The state is standalone, so the iterator goes on with the saved dataset."
         )
         return stage, Scope(stage, functions=True)
-
-    # For `Loader`.
-
-    @property
-    def _at(self) -> Place:
-        return self._runner.at
-
-    @property
-    def _epoch(self) -> int:
-        return self._at[2].epoch
-
-    def _start_next_epoch(self) -> None:
-        stream = self._at[2]
-        self._runner.go_to((0, None, stream._replace(epoch=stream.epoch + 1)))
-
-    def _has_ended(self) -> bool:
-        return self._runner.has_ended()

@@ -6,16 +6,15 @@ import contextlib
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from types import FrameType
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self
 
 from ckptds.codec.envelope import BytesLike
 from ckptds.core import checks
 from ckptds.core.cursor import END
-from ckptds.core.layout import Snapshot
+from ckptds.core.runner import Place
 from ckptds.core.stage import stage_of
 from ckptds.dataset import Dataset
 from ckptds.errors import CheckpointError, CorruptBlobError
-from ckptds.iterator import _Stream
 from ckptds.ops.distributing import knows_only_some_parts
 from ckptds.state.blob import State, write_state
 from ckptds.state.merging import merge_states
@@ -24,9 +23,6 @@ if TYPE_CHECKING:
     from ckptds.integrations.lightning import Fit
 
 STATE_KEY = "ckptds_state"
-
-Mark: TypeAlias = tuple[int, Snapshot, _Stream]
-"""Where an iterator stood. Unlike a blob, it costs nothing to take."""
 
 
 class Loader:
@@ -74,7 +70,7 @@ class Loader:
         """The epoch that the next batch comes from. To find that out, the loader may read the batch and keep it."""
         if self._fit and (unused := self._fit.first_unused()):
             return unused[2].epoch
-        return self._batches._epoch + self._epoch_has_ended()
+        return self._batches._runner.at[2].epoch + self._epoch_has_ended()
 
     def save_state(self) -> bytes:
         """The epoch and the position in it, for all ranks. With `gather`, every rank must make this call."""
@@ -135,9 +131,9 @@ class Loader:
 
     def _epoch_has_ended(self) -> bool:
         """Whether the iterator stands after its last batch. Asking leaves the state as it is, so one rank may ask."""
-        position, _, stream = self._batches._at
+        position, _, stream = self._batches._runner.at
         with contextlib.suppress(Exception):  # Then the epoch has not ended, and the pass will meet the error itself.
-            return position > 0 and not stream.stage.endless and self._batches._has_ended()
+            return position > 0 and not stream.stage.endless and self._batches._runner.has_ended()
         return False
 
     def _own_state(self) -> bytes:
@@ -145,14 +141,14 @@ class Loader:
         unused = self._fit and self._fit.first_unused()
         return _blob_at(unused) if unused else self._batches.save_state()
 
-    def _go_back(self, mark: Mark) -> None:
-        self._batches.restore_state(_blob_at(mark))
+    def _go_back(self, place: Place) -> None:
+        self._batches.restore_state(_blob_at(place))
 
 
 class Pass:
     """One pass over a loader. It is no generator, since after an error a generator would seem to have ended."""
 
-    def __init__(self, loader: Loader, on_batch: Callable[[Mark], None] | None = None) -> None:
+    def __init__(self, loader: Loader, on_batch: Callable[[Place], None] | None = None) -> None:
         self.ended = False
         self._loader = loader
         self._on_batch = on_batch
@@ -165,30 +161,30 @@ class Pass:
     def __next__(self) -> Any:
         loader, batches = self._loader, self._loader._batches
         while not self.ended:
-            mark = position, _, stream = batches._at
+            place = position, _, stream = batches._runner.at
             reading = loader._restores, stream.epoch
             begun = self._reading is not None and self._reading[0] == loader._restores
             if begun and self._reading != reading:  # Another pass has finished the epoch.
                 break
             if (batch := next(batches, END)) is END:
-                batches._start_next_epoch()
+                batches._runner.start_next_epoch()
                 self.ended = begun or position == 0
                 continue
             try:
                 batch = loader._convert(batch)
             except BaseException:
-                loader._go_back(mark)
+                loader._go_back(place)
                 raise
             self._reading = reading
             if self._on_batch:
-                self._on_batch(mark)
+                self._on_batch(place)
             return batch
         self.ended = True
         raise StopIteration
 
 
-def _blob_at(mark: Mark) -> bytes:
-    position, snapshot, stream = mark
+def _blob_at(place: Place) -> bytes:
+    position, snapshot, stream = place
     return write_state(State(stream.scope, stream.epoch, position, snapshot))
 
 

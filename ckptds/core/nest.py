@@ -1,6 +1,7 @@
 """Nested elements. Tuples, named tuples and dicts are structure; all else is a leaf."""
 
 import copy
+import sys
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -12,6 +13,10 @@ _IMMUTABLE = frozenset({int, float, str, bytes, bool, complex, type(None), range
 
 def is_structure(value: Any) -> bool:
     return type(value) is tuple or isinstance(value, dict) or (isinstance(value, tuple) and hasattr(value, "_fields"))
+
+
+def is_torch_tensor(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def like(template: Any, children: Iterable[Any]) -> Any:
@@ -92,6 +97,8 @@ def copied(value: Any, *, objects: bool = True) -> Any:
         return [copied(item, objects=objects) for item in value]
     if kind is dict or (isinstance(value, tuple) and is_structure(value)):
         return like(value, [copied(child, objects=objects) for child in children_of(value)])
+    if is_torch_tensor(value):  # `deepcopy` of one row would copy the whole tensor that it is a view of.
+        return value.detach().clone()
     if objects or isinstance(value, dict | set | bytearray) or hasattr(kind, "__deepcopy__"):
         return copy.deepcopy(value)
     return value

@@ -111,6 +111,10 @@ class Runner:
             self._revive()
             self._move(place, Nothing())
 
+    def start_next_epoch(self) -> None:
+        stream = self.at[2]
+        self.go_to((0, None, stream._replace(epoch=stream.epoch + 1)))
+
     def restore(self, place: Place, saved: Scope, restore: Restore, announce: Callable[[], None]) -> None:
         """Go to a place that `saved` described. If that or `announce` raises, nothing changes."""
         position, state, stream = place

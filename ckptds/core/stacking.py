@@ -1,12 +1,24 @@
 """Leaves as arrays: converting, stacking and cutting them."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ckptds.core.nest import children_of, copied, is_structure, leaf_name, leaves_of, like, map_columns, map_leaves
+from ckptds.core.extras import require_extra
+from ckptds.core.nest import (
+    children_of,
+    copied,
+    is_structure,
+    is_torch_tensor,
+    leaf_name,
+    leaves_of,
+    like,
+    map_columns,
+    map_leaves,
+)
 
 Array = NDArray[Any]
 
@@ -17,12 +29,22 @@ _NUMBERS = frozenset({bool, int, float, complex})
 def as_array(leaf: Any) -> Array:
     """A leaf as an array, not always a new one. Text and unknown objects become arrays of objects."""
     kind = type(leaf)
+    if kind is not np.ndarray and is_torch_tensor(leaf):
+        return _from_torch(leaf.detach())
     if kind is np.ndarray or isinstance(leaf, np.generic) or hasattr(kind, "__array__") or _has_interface(kind):
         array = np.asarray(leaf)
         return array.astype(object) if array.dtype.kind in _TEXT_KINDS else array
     if isinstance(leaf, list | tuple | range):
         return stack_leaves((), leaf) if len(leaf) else np.empty(0)
     return stack_leaves((), [leaf]).reshape(()) if kind in _NUMBERS else _objects([leaf]).reshape(())
+
+
+def _from_torch(tensor: Any) -> Array:
+    torch = sys.modules["torch"]
+    if tensor.dtype is not torch.bfloat16:
+        return np.asarray(tensor)
+    bfloat16 = require_extra("ml_dtypes", "torch", "a bfloat16 tensor as an array").bfloat16
+    return np.asarray(tensor.view(torch.int16)).view(bfloat16)
 
 
 def _has_interface(kind: type) -> bool:

@@ -18,8 +18,9 @@ from types import FrameType
 from typing import Any
 
 from ckptds.core.extras import require_extra
+from ckptds.core.runner import Place
 from ckptds.errors import CheckpointWarning
-from ckptds.loader import Loader, Mark, Pass, in_lightning
+from ckptds.loader import Loader, Pass, in_lightning
 
 if "pytorch_lightning" not in sys.modules:  # The same code, under its older name.
     require_extra("lightning", "lightning", "ckptds.integrations.lightning")
@@ -95,7 +96,7 @@ class Fit:
             message = f"{loop.trainer.ckpt_path} holds no Loader's state, so the data does not resume with the model."
             warnings.warn(message, CheckpointWarning, stacklevel=1)
         self._pass: Pass | None = None
-        self._unused: deque[Mark] = deque(maxlen=_MAX_UNUSED)
+        self._unused: deque[Place] = deque(maxlen=_MAX_UNUSED)
         self._trained = 0
         self._steps_fetch = False
 
@@ -119,11 +120,11 @@ class Fit:
         self._pass = Pass(self.loader, None if self._steps_fetch else self._fetched)
         return self._pass
 
-    def _fetched(self, mark: Mark) -> None:
+    def _fetched(self, place: Place) -> None:
         self.first_unused()
-        self._unused.append(mark)
+        self._unused.append(place)
 
-    def first_unused(self) -> Mark | None:
+    def first_unused(self) -> Place | None:
         """Where the loader stood before the first batch that has been fetched, but whose step has not finished."""
         trained = self.loop.epoch_loop.batch_progress.total.processed
         for _ in range(min(trained - self._trained, len(self._unused))):
@@ -135,8 +136,8 @@ class Fit:
         self._unused.clear()
 
     def give_back_unused(self) -> None:
-        if mark := self.first_unused():
-            self.loader._go_back(mark)
+        if place := self.first_unused():
+            self.loader._go_back(place)
             self.forget_unused()
 
 

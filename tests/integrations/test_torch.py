@@ -146,6 +146,18 @@ def test_a_subset_fetches_each_batch_in_one_call():
     assert [index for call in calls for index in call] == [9, 7, 5, 3] and len(calls) <= 2
 
 
+def test_a_row_of_a_tensor_is_copied_without_the_other_rows():
+    (row,) = next(iter(Dataset.from_sequence(TensorDataset(torch.zeros(1000, 2)))))
+    assert row.untyped_storage().nbytes() == 8
+
+
+@pytest.mark.parametrize("options", [{"dtype": torch.bfloat16}, {"requires_grad": True}], ids=str)
+def test_tensors_that_numpy_refuses_are_batched_too(options):
+    data = torch.randn(4, 2, **options)
+    [(batch,)] = TorchLoader(Dataset.from_sequence(TensorDataset(data)).batch(4))
+    torch.testing.assert_close(batch, data.detach(), rtol=0, atol=0)
+
+
 def test_changing_an_element_in_place_leaves_the_source_alone():
     data = torch.ones(4, 2)
     for (row,) in TorchLoader(Dataset.from_sequence(TensorDataset(data))):
