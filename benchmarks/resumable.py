@@ -5,6 +5,9 @@ import pickle
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+_TF_PREFIX = "ram://ckptds/state"
+_TF_FILES = [f"{_TF_PREFIX}.index", f"{_TF_PREFIX}.data-00000-of-00001"]
+
 
 class Running(NamedTuple):
     elements: Iterator[Any]
@@ -19,12 +22,27 @@ def ours(ds: Any, blob: bytes | None) -> Running:
 
 
 def tf_data(ds: Any, blob: bytes | None) -> Running:
+    """`tf.train.Checkpoint` knows only files, so they pass through TensorFlow's in-memory file system."""
     import tensorflow as tf
 
-    it = ds.as_numpy_iterator()
+    checkpoint = tf.train.Checkpoint(iterator=(it := iter(ds)))
+
+    def remove_files() -> None:
+        for path in _TF_FILES:
+            tf.io.gfile.remove(path)
+
+    def save() -> bytes:
+        checkpoint.write(_TF_PREFIX)
+        contents = [tf.io.read_file(path).numpy() for path in _TF_FILES]
+        remove_files()
+        return pickle.dumps(contents)
+
     if blob:
-        it.restore(tf.constant(blob))
-    return Running(it, lambda: it.save().numpy())
+        for path, content in zip(_TF_FILES, pickle.loads(blob), strict=True):
+            tf.io.write_file(path, content)
+        checkpoint.read(_TF_PREFIX).assert_consumed()
+        remove_files()
+    return Running(it, save)
 
 
 def grain(ds: Any, blob: bytes | None) -> Running:
