@@ -24,6 +24,7 @@ import ckptds
 from ckptds.core.nest import leaves_of
 from ckptds.testing import run_core_tests, strategies
 from ckptds.testing.records import END, contrast, record
+from ckptds.testing.strategies.growing import NAMES
 
 HORIZON = 50
 """How far an endless pipeline is followed."""
@@ -90,19 +91,24 @@ class Job:
         return self.pipeline.build(self.folder, running, on_call=trip)
 
     def straight_run(self):
-        """Check the plainest way to run it, and keep the state at each position."""
-        ds = self.build(strategies.Running())
+        """Check the plainest way to run it, and a restore at each position. Returns the states."""
+        ds, comparable = self.build(strategies.Running()), "from_stateful" not in self.pipeline.expression()
         with ds.iterator(epoch=self.epoch) as it:
             blobs = [it.save_state()]
             for position in range(len(self.expected) + (not self.pipeline.endless)):
                 self.compare(position, next(it, END))
                 blobs.append(it.save_state())
+            for start in reversed(range(len(self.expected) + 1)):
+                it.restore_state(blobs[start])
+                for position in range(start, min(start + 4, len(blobs) - 1)):
+                    self.compare(position, next(it, END))
+                    assert not comparable or it.save_state() == blobs[position + 1], f"restored at {start}"
         assert blobs[-1] == blobs[len(self.expected)], "seeing the end changed the state"
         if self.epoch == 0 and ds.cardinality() >= 0:
             assert not self.pipeline.endless and ds.cardinality() == len(self.expected)
             for position in range(0, len(self.expected), 3) if ds._stage.indexable else ():
                 self.compare(position, ds[position])
-        return None if "from_stateful" in self.pipeline.expression() else blobs
+        return blobs if comparable else None
 
     def compare(self, position, element):
         expected = self.expected[position] if position < len(self.expected) else END
@@ -225,7 +231,7 @@ def cases(*, errors=False, processes=False, **options):
 
 KINDS = {
     # The cases, and how many of them there are in a short run, or in a round of the long one.
-    "threads": (cases(), 150),
+    "threads": (cases(), 100),
     "one-off errors": (cases(errors=True), 80),
     "ranks": (cases(distributable=True, including="batch"), 30),
     "ranks and errors": (cases(distributable=True, errors=True), 20),
@@ -236,6 +242,10 @@ KINDS = {
 
 def for_examples(strategy, count, seed, test):
     """In short searches, since a long one spends most of its examples on other histories of the same pipeline."""
+
+    def run(case):
+        test(case)
+
     for first in range(0, count, 10):
         settings = hypothesis.settings(
             max_examples=min(count - first, 10) + 1,  # The first is always the simplest.
@@ -245,7 +255,7 @@ def for_examples(strategy, count, seed, test):
             phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
             suppress_health_check=list(hypothesis.HealthCheck),
         )
-        hypothesis.seed(f"{seed} {first}")(settings(hypothesis.given(strategy)(lambda case: test(case))))()
+        hypothesis.seed(f"{seed} {first}")(settings(hypothesis.given(strategy)(run)))()
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -253,6 +263,11 @@ def test_any_history_follows_the_model(kind):
     errors = []
     for_examples(*KINDS[kind], 0, lambda case: errors.append(check(*case)))
     assert any(errors) == ("errors" in kind)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_each_operator_follows_the_model(name):
+    for_examples(cases(including=name, max_operators=3), 5, name, lambda case: check(*case))
 
 
 def test_any_pipeline_passes_the_core_checks(tmp_path):
@@ -268,6 +283,7 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     arguments = parser.parse_args()
     seen, errors, began = set(), [], time.monotonic()
+    each_operator = {name: (cases(including=name), 5) for name in NAMES}
 
     def one(case):
         faulthandler.dump_traceback_later(300, exit=True)  # A hang is a fault too.
@@ -275,7 +291,7 @@ def main():
         seen.add(repr(case[0]))
 
     for number in itertools.count():
-        for kind, (strategy, count) in KINDS.items():
+        for kind, (strategy, count) in (KINDS | each_operator).items():
             for_examples(strategy, count, f"{arguments.seed} {number} {kind}", one)
         print(
             f"seed {arguments.seed}: {len(seen)} different pipelines, {len(errors)} histories, "

@@ -1,6 +1,6 @@
 """Faults in how operators combine, each cut down to its smallest case."""
 
-from ckptds import Dataset
+from ckptds import Dataset, Loader
 
 
 def test_a_prefetch_between_two_concatenations_leaves_no_trace_in_a_state():
@@ -18,3 +18,11 @@ def test_a_prefetch_after_two_shards_does_not_change_the_draws_of_random_map():
 
     for ds in Dataset.range(20).shard(3, 1).shard(2, 0), Dataset.range(20).shard(2, 0).shard(2, 0):
         assert draws(ds.prefetch(1)) == draws(ds)
+
+
+def test_a_foreign_loader_restored_after_its_last_element_does_not_begin_another_epoch():
+    ds = Dataset.from_stateful(lambda: Loader(Dataset.range(8))).batch(3)
+    it = ds.iterator()
+    assert it.advance(11) == 3
+    it.restore_state(it.save_state())
+    assert it.advance(20) == 0

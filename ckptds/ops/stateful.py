@@ -14,7 +14,7 @@ from ckptds.core.cursor import END, Cursor, Run, saved_or
 from ckptds.core.extras import require_extra
 from ckptds.core.foreign import Stateful
 from ckptds.core.layout import Kind, Snapshot
-from ckptds.core.nest import copied, is_structure, like
+from ckptds.core.nest import copied, is_structure, is_torch_tensor, like
 from ckptds.core.snapshot import Foreign
 from ckptds.core.stage import Role, Stage, arg
 from ckptds.errors import CorruptBlobError, MismatchError, NotSerializableError
@@ -112,18 +112,12 @@ def _rebuilt(value: Any, leaf: Callable[[Any], Any]) -> Any:
     return leaf(value)
 
 
-def _is_tensor(value: Any) -> bool:
-    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
-
-
 def _is_frozen_tensor(value: Any) -> bool:
     """By name, since a named tuple comes out of a blob with a class of its own."""
     return type(value).__name__ == TorchTensor.__name__ and getattr(value, "_fields", None) == TorchTensor._fields
 
 
 def _detached(value: Any) -> Any:
-    if _is_tensor(value):
-        return value.clone()  # A deep copy of a row would copy the whole tensor that it is a view of.
     try:
         return copied(value)
     except TypeError:  # An open file, a lock or the like.
@@ -131,7 +125,7 @@ def _detached(value: Any) -> Any:
 
 
 def _frozen(value: Any) -> Any:
-    if not _is_tensor(value):
+    if not is_torch_tensor(value):
         return _detached(value)
     torch = sys.modules["torch"]
     flat = torch.empty(value.numel(), dtype=value.dtype).copy_(value.detach().reshape(-1))

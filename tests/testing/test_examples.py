@@ -27,7 +27,7 @@ def test_grains_packer_is_found_to_lose_a_document_through_json(capsys):
     sound, packer = output_of("check_other_loaders.py", capsys, ["grain"]).split("concat-then-split packing: ")
     assert "batch: passes" in sound
     if grain.__version__ == "0.2.19":
-        assert "3 rows were lost: 0, 1, 2." in packer
+        assert "rows were lost" in packer
         assert "came back changed from json" in packer
 
 

@@ -83,7 +83,7 @@ def _sample_from_datasets(maker: Maker, plan: Plan) -> Plan:
 
 def _inner(maker: Maker) -> tuple[str, Plan]:
     """The name of a function's argument, and a short, finite pipeline that depends on it."""
-    name, k = f"x{maker.depth}", maker.int(2, 7)
+    name, k = f"x{maker.depth}", maker.one_of(7, 5, 3, 6)
     start = Plan(
         f"Dataset.range(num({name}), num({name}) + num({name}) % {k})",
         lambda env: range(env.argument, env.argument + env.argument % k),
@@ -113,7 +113,7 @@ def _nested(maker: Maker, plan: Plan, call: str, order: Callable[[Iterator[Itera
 
 
 def _interleave(maker: Maker, plan: Plan) -> Plan:
-    cycle, block = maker.int(1, 4), maker.int(1, 3)
+    cycle, block = maker.one_of(2, 3, 1, 4), maker.one_of(2, 1, 3)
     call = f"interleave({{}}, {cycle}, {block}{WORKERS})"
     return _nested(maker, plan, call, lambda datasets: models.interleaved(datasets, cycle, block))
 

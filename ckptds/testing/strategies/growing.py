@@ -14,6 +14,7 @@ from ckptds.testing.strategies.unary import UNARY, as_ints, as_values, batched, 
 
 _LONGEST = 60
 """A finite pipeline that grows past this many elements is cut short."""
+_SHORTEST = 4
 _STARTS: dict[str, Callable[[Maker], Plan]] = {**SOURCES, "partitioned": partitioned}
 _STEPS = UNARY | COMBINING
 _FREQUENT = ("shuffle", "shuffle", "shuffle", "repeat", "repeat", "batch", "random_map")
@@ -31,7 +32,10 @@ def _grow(maker: Maker, plan: Plan | None, most: int) -> Plan:
     if plan is None:
         plan = _STARTS[maker.one_of("range", "range", *IN_MEMORY, *(_STARTS if nests else SOURCES))](maker)
     for _ in range(maker.int(0, most)):
-        plan = _step(maker, plan, maker.one_of(*(_STEPS if nests else UNARY), *_FREQUENT))
+        grown = _step(maker, plan, maker.one_of(*(_STEPS if nests else UNARY), *_FREQUENT))
+        # Most operators shorten a stream, and one with next to no elements tests little.
+        if len(list(islice(grown.model(Env()), _SHORTEST))) == _SHORTEST or maker.int(0, 4) == 4:
+            plan = grown
     return plan
 
 

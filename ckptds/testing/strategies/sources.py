@@ -19,11 +19,11 @@ def _listed(code: str, values: list[Any], form: Form = "int", indexable: bool = 
 
 def _numbers(maker: Maker, most: int = 16) -> list[int]:
     start = maker.int(0, 50)
-    return list(range(start, start + maker.one_of(most // 2, maker.int(0, most))))
+    return list(range(start, start + most - maker.int(0, most)))
 
 
 def _range(maker: Maker) -> Plan:
-    start, step, length = maker.int(0, 20), maker.one_of(1, 3, -1), maker.one_of(10, maker.int(0, 30))
+    start, step, length = maker.int(0, 20), maker.one_of(1, 3, -1), maker.one_of(13, 30 - maker.int(0, 30))
     values = range(start, start + step * length, step)
     if maker.flag():
         code = f"Dataset.range({start}, {values.stop}, {step}, output_type=np.int64)"
