@@ -44,7 +44,8 @@ def _from_torch(tensor: Any) -> Array:
     if tensor.dtype is not torch.bfloat16:
         return np.asarray(tensor)
     bfloat16 = require_extra("ml_dtypes", "torch", "a bfloat16 tensor as an array").bfloat16
-    return np.asarray(tensor.view(torch.int16)).view(bfloat16)
+    array: Array = np.asarray(tensor.view(torch.int16)).view(bfloat16)
+    return array
 
 
 def _has_interface(kind: type) -> bool:

@@ -26,7 +26,7 @@ class Files(tuple[str, ...]):
     __slots__ = ()
 
     def portable(self) -> dict[str, list[str]]:
-        """A form that `located` takes back without I/O: unwrapping a blob must not reach for files or hosts."""
+        """A form that `located` takes back without I/O, so that unwrapping expands no glob."""
         return {"found": list(self)}
 
 

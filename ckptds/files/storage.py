@@ -4,7 +4,7 @@ import errno
 import io
 import os
 import weakref
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import cached_property
 from typing import Any
 
@@ -45,6 +45,12 @@ class Stored(AbstractContextManager["Stored"]):
             data += more
         return data
 
+    def read_into(self, offset: int, buffer: memoryview) -> int:
+        """Fill the start of `buffer`, and say how far. That is 0 only at the end of the file."""
+        data = self.read(offset, len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
     @cached_property
     def head(self) -> bytes:
         return self.read(0, HEAD_SIZE)
@@ -66,7 +72,7 @@ class Stored(AbstractContextManager["Stored"]):
 
 class Local(Stored):
     first_step = HEAD_SIZE
-    longest_step = 2**16
+    longest_step = 2**18
 
     def __init__(self, path: str) -> None:
         super().__init__(path)
@@ -80,6 +86,13 @@ class Local(Stored):
         except OSError as error:
             error.filename = self.path
             raise
+
+    def read_into(self, offset: int, buffer: memoryview) -> int:
+        """Without a copy. If that brings nothing, `read` finds out why."""
+        with suppress(OSError):
+            if count := os.preadv(self.descriptor, [buffer[: self.size - offset]], offset):
+                return count
+        return super().read_into(offset, buffer)
 
     def close(self) -> None:
         self.descriptor = -1  # The number may soon be another file's.
@@ -163,12 +176,13 @@ class _StoredStream(RawStream):
     def readinto(self, buffer: Any) -> int:
         if self.position < HEAD_SIZE:
             data = self._stored.head[self.position : self.position + len(buffer)]
+            count = len(data)
+            buffer[:count] = data
         else:
-            data = self._stored.read(self.position, min(len(buffer), self._step))
+            count = self._stored.read_into(self.position, memoryview(buffer)[: self._step])
             self._step = min(2 * self._step, self._stored.longest_step)
-        buffer[: len(data)] = data
-        self.position += len(data)
-        return len(data)
+        self.position += count
+        return count
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         """Stops at the end of the file, so that a caller can tell if the offset lies beyond it."""

@@ -139,7 +139,7 @@ class _TarCursor(StreamCursor[ReadTar]):
                 raise ValueError
         except ValueError:
             raise self.error(place, "a pax header is malformed. The file is damaged.") from None
-        kept = {name: fields[name] for name in (b"path", b"size") if name in fields}
+        kept: dict[bytes, bytes] = {name: fields[name] for name in (b"path", b"size") if name in fields}
         if any(name.startswith(b"GNU.sparse.") for name in fields):
             kept[b"sparse"] = b""
         return earlier | kept

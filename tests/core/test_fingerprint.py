@@ -30,7 +30,7 @@ def define(source):
         "steps = [lambda x: x * {}]\nf = lambda x: steps[0](x)",
         "f = functools.partial(operator.mul, {})",
         "f = operator.itemgetter({})",
-        "from ckptds import Dataset\ninner = {{'a': Dataset.range(3).map(lambda x: x * {})}}\nf = lambda key: inner[key]",
+        "from ckptds import Dataset\nby = {{'a': Dataset.range(3).map(lambda x: x * {})}}\nf = lambda key: by[key]",
         "class C: pass\nconfig = C()\nconfig.k = {}\nf = lambda x: x * config.k",
         "class C:\n def __init__(s, k): s.k = k\n def __call__(s, x): return s.go(x)\n def go(s, x): return x * s.k\n"
         "f = C({})",

@@ -20,11 +20,16 @@ def write(tmp_path):
 def reads(monkeypatch):
     """The size of each read from a local file."""
     sizes = []
-    fetch = Local.fetch
+    fetch, read_into = Local.fetch, Local.read_into
 
     def counting(self, offset, count):
         sizes.append(count)
         return fetch(self, offset, count)
 
+    def counting_into(self, offset, buffer):
+        sizes.append(count := read_into(self, offset, buffer))
+        return count
+
     monkeypatch.setattr(Local, "fetch", counting)
+    monkeypatch.setattr(Local, "read_into", counting_into)
     return sizes

@@ -124,7 +124,7 @@ def test_more_data_takes_no_more_memory(form, tmp_path):
     if form is PARQUET:
         form = form._replace(encode=lambda rows: PARQUET.encode(rows, 100))
     peaks = []
-    for count in (300, 300, 3000):  # The first run imports libraries.
+    for count in (1000, 1000, 10_000):  # The first run imports libraries. All are long enough to fill the buffers.
         form.write(path := tmp_path / f"{count}{form.suffix}", range(count), noise)
         tracemalloc.start()
         assert sum(1 for _ in form.read(path)) == count
