@@ -9,7 +9,8 @@ from typing import Any, BinaryIO, NamedTuple
 import msgpack
 import numpy as np
 
-from ckptds.codec.envelope import FORMAT_VERSION, UnsupportedBlobError, unseal_span
+from ckptds._cli.reporting import shortened
+from ckptds.codec.envelope import FORMAT_VERSION, KINDS, UnsupportedBlobError, unseal_span
 from ckptds.codec.spans import whole_file
 from ckptds.codec.values import unpack_value
 from ckptds.core.description import Node, Scope
@@ -26,10 +27,8 @@ from ckptds.state.describing import (
 )
 from ckptds.state.store import list_checkpoints, read_checkpoint
 
-_KINDS = ("state", "dataset", "checkpoint", "records", "tensor", "value")
 _LONGEST_STEP = 80
 _LONGEST_PATH = 400
-_LONGEST_TEXT = 200
 _FIRST_VALUES = 6
 
 
@@ -86,7 +85,7 @@ def _open_file(path: str) -> Opened:
     if not stat.S_ISREG(os.stat(path).st_mode):
         raise CorruptBlobError("it is a pipe or a device. Save its bytes to a file.")
     with open(path, "rb") as file:
-        body = unseal_span(whole_file(file), *_KINDS)  # It looks at the first bytes, then reads a block at a time.
+        body = unseal_span(whole_file(file), *KINDS)  # It looks at the first bytes, then reads a block at a time.
         match _kind(file):
             case "state":
                 opened = _of_state(whole_file(file).tobytes())
@@ -175,6 +174,6 @@ def describe_leaf(leaf: Any) -> dict[str, Any]:
 def _short(value: Any) -> Any:
     if isinstance(value, np.float16 | np.float32):
         value = float(str(value))  # 0.1, where the same bits as a double print as 0.10000000149011612.
-    if isinstance(value, str) and len(value) > _LONGEST_TEXT:
-        return f"{value[:_LONGEST_TEXT]}..."
+    if isinstance(value, str):
+        value = shortened(value)
     return outline(value) if isinstance(value, list | tuple | dict) else plain(value)

@@ -111,10 +111,14 @@ def number(value: Any) -> str:
     return f"{value:,}" if type(value) is int else literal(value)
 
 
+def shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}..."
+
+
 def literal(value: Any) -> str:
     """Like `repr`, but of bounded length, and without escapes for anything that is text."""
     if isinstance(value, str):
-        text = value if len(value) <= _LONGEST_TEXT else f"{value[:_LONGEST_TEXT]}..."
+        text = shortened(value)
         return f'"{text}"' if "'" in text else f"'{text}'"
     if not isinstance(value, list | dict):
         return repr(value)

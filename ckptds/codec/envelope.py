@@ -19,7 +19,7 @@ from ckptds.errors import CorruptBlobError
 FORMAT_VERSION = 1
 
 # For each kind: what users call it, and what opens it.
-_KINDS = {
+KINDS = {
     "value": ("an encoded value", "ckptds.codec.decode"),
     "tensor": ("a tensor", "ckptds.parse_tensor"),
     "state": ("an iterator state", "DatasetIterator.restore_state"),
@@ -29,7 +29,7 @@ _KINDS = {
 }
 
 _MAGIC = b"\x84\xa6ckptds"
-_HEADS = {kind: _MAGIC + b"".join(map(msgpack.packb, (kind, "version", FORMAT_VERSION, "body"))) for kind in _KINDS}
+_HEADS = {kind: _MAGIC + b"".join(map(msgpack.packb, (kind, "version", FORMAT_VERSION, "body"))) for kind in KINDS}
 _ANY_HEAD = re.compile(_MAGIC + rb"[\xa1-\xbf]([a-z_]{1,31})\xa7version([\x00-\x7f])\xa4body")
 _LONGEST_HEAD = 64
 _CHECKSUM_KEY = b"\xa8checksum\xc4\x08"
@@ -87,8 +87,8 @@ def unseal_span(span: _SpanT, kind: str, *other_kinds: str) -> _SpanT:
     """As `unseal`, also for a blob that stays in its file."""
     found = _verify(span)
     if found != kind and found not in other_kinds:
-        what, opener = _KINDS[found]
-        raise CorruptBlobError(f"expected {_KINDS[kind][0]}, but this is {what}. Open it with {opener}.")
+        what, opener = KINDS[found]
+        raise CorruptBlobError(f"expected {KINDS[kind][0]}, but this is {what}. Open it with {opener}.")
     return span[len(_HEADS[found]) : -_TAIL_SIZE]
 
 
@@ -116,7 +116,7 @@ def _verify(span: Span) -> str:
         )
     if version > FORMAT_VERSION:
         raise UnsupportedBlobError(f"the blob {upgrade}. To read it, upgrade ckptds.")
-    if kind not in _KINDS:
+    if kind not in KINDS:
         raise UnsupportedBlobError(f"the blob is of kind {kind!r}, which is unknown here. To read it, upgrade ckptds.")
     if head[0] != _HEADS[kind]:
         raise CorruptBlobError("the blob's kind or format version is malformed.")

@@ -19,8 +19,6 @@ _TAGS = {int(tag): tag for tag in Tag if tag != Tag.CHUNK}
 _WITH_CHUNKS = bytes([0xC7, 0, Tag.WITH_CHUNKS])
 _CHUNK_HEAD = struct.Struct(">BIB")
 _FLAT = frozenset({type(None), bool, int, float, str, bytes})
-# msgpack reserves room for as many items as each open array claims, which can be 8,192 times the input.
-# Beyond this size we first check that the items are there.
 _UNCHECKED_SIZE = 1024
 
 
@@ -39,6 +37,17 @@ def unpack_value(data: "BytesLike | FileSpan") -> Any:
         raise CorruptBlobError(f"the data is malformed: {type(error).__name__}: {str(error)[:200]!r}.") from error
 
 
+def check_claimed_lengths(data: bytes | memoryview) -> None:
+    """Raise msgpack's error if items are missing, unless `data` is too small for that to matter.
+
+    msgpack reserves room for as many items as each open array claims, which can be 8,192 times the input.
+    """
+    if len(data) > _UNCHECKED_SIZE:
+        scanner = msgpack.Unpacker(max_buffer_size=len(data))
+        scanner.feed(data)
+        scanner.skip()
+
+
 class _Unpacker:
     """The hooks through which msgpack builds a value, innermost parts first."""
 
@@ -52,11 +61,7 @@ class _Unpacker:
 
     def unpack(self, span: Span) -> Any:
         data = load(self.take_chunks(span) if span[5:8].tobytes() == _WITH_CHUNKS else span)
-        if len(data) > _UNCHECKED_SIZE:
-            scanner = msgpack.Unpacker(max_buffer_size=len(data))
-            scanner.feed(data)
-            scanner.skip()
-            del scanner
+        check_claimed_lengths(data)
         # msgpack's own timestamp extension bypasses the hook. We write none; one that is there reads as an int.
         value = msgpack.unpackb(
             data, ext_hook=self.on_ext, list_hook=self.on_list, object_hook=self.on_map, timestamp=2

@@ -19,7 +19,7 @@ def anything(name: str, value: Any) -> Any:
     return value
 
 
-def integer(minimum: int | None = None) -> Check:
+def integer(minimum: int | None = None, maximum: int | None = None) -> Check:
     def check(name: str, value: Any) -> int:
         try:
             if isinstance(value, bool | np.bool_):
@@ -29,6 +29,8 @@ def integer(minimum: int | None = None) -> Check:
             raise TypeError(f"{name} must be an integer, but got {reprlib.repr(value)}") from None
         if minimum is not None and number < minimum:
             raise ValueError(f"{name} must be at least {minimum}, but got {number}")
+        if maximum is not None and number > maximum:
+            raise ValueError(f"{name} must be at most {maximum}, but got {number}")
         return number
 
     return check

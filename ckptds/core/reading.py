@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import msgpack
 
-from ckptds.codec.values import unpack_value
+from ckptds.codec.values import check_claimed_lengths, unpack_value
 from ckptds.core.context import Key
 from ckptds.core.description import Node, Scope
 from ckptds.core.layout import FINISHED, Kind, Layout, Snapshot
@@ -18,8 +18,6 @@ from ckptds.errors import CorruptBlobError
 
 _MAX_COUNT_BYTES = 64
 _MAX_PLAIN_NESTING = 8
-# msgpack reserves room for as many items as each open array claims. Beyond this size we first check that they exist.
-_UNCHECKED_SIZE = 1024
 
 
 def _extension(code: int, data: bytes) -> int:
@@ -31,11 +29,7 @@ def _extension(code: int, data: bytes) -> int:
 def unpack(data: Any) -> Any:
     """Plain msgpack, with arrays as tuples."""
     try:
-        if len(data) > _UNCHECKED_SIZE:
-            scanner = msgpack.Unpacker(max_buffer_size=len(data))
-            scanner.feed(data)
-            scanner.skip()
-            del scanner
+        check_claimed_lengths(data)
         return msgpack.unpackb(data, use_list=False, max_map_len=0, ext_hook=_extension, unicode_errors="surrogatepass")
     except (ValueError, TypeError, OverflowError, msgpack.UnpackException) as error:
         raise CorruptBlobError(

@@ -9,6 +9,7 @@ from typing import Any
 
 from xxhash import xxh3_64
 
+from ckptds.core.content import evenly
 from ckptds.files.paths import base_name, for_each
 from ckptds.files.storage import open_stored
 
@@ -21,7 +22,7 @@ _WHOLE_PER_SAMPLE = 65536
 
 
 def identify_files(paths: Sequence[str]) -> dict[str, Any]:
-    opened = [paths[index] for index in _spread(len(paths) - 1, min(len(paths), MOST_FILES))]
+    opened = [paths[index] for index in evenly(len(paths), MOST_FILES)]
     samples = max(2, min(_MOST_SAMPLES, MOST_FILES // len(opened)))
     examined = for_each(partial(_examine, samples), opened)
     return identify_names(paths) | {
@@ -37,11 +38,6 @@ def identify_names(paths: Sequence[str]) -> dict[str, Any]:
     return {"files": len(paths), "file": base_name(paths[0]), "names": names.hexdigest()}
 
 
-def _spread(last: int, count: int) -> list[int]:
-    """`count` numbers at even steps from 0 to `last`."""
-    return [step * last // max(count - 1, 1) for step in range(count)]
-
-
 def _examine(samples: int, path: str) -> tuple[int, bytes]:
     with open_stored(path) as stored:
         digest = xxh3_64(seed=stored.size)
@@ -49,6 +45,6 @@ def _examine(samples: int, path: str) -> tuple[int, bytes]:
             for offset in range(0, stored.size, stored.longest_step):
                 digest.update(stored.read(offset, stored.longest_step))
         else:
-            for offset in _spread(stored.size - _SAMPLE_SIZE, samples):
+            for offset in evenly(stored.size - _SAMPLE_SIZE + 1, samples):
                 digest.update(stored.read(offset, _SAMPLE_SIZE))
         return stored.size, digest.digest()

@@ -1,7 +1,6 @@
 """A folder of checkpoint files, each an iterator's state together with whatever else the run needs."""
 
 import contextlib
-import operator
 import os
 import re
 import warnings
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple, Protocol
 from ckptds.codec.envelope import UnsupportedBlobError, unseal_span, write_sealed
 from ckptds.codec.spans import whole_file
 from ckptds.codec.values import pack_pieces, unpack_value
+from ckptds.core import checks
 from ckptds.core.atomic import AtomicFile
 from ckptds.errors import CheckpointError, CheckpointWarning, CorruptBlobError
 
@@ -20,6 +20,7 @@ from ckptds.errors import CheckpointError, CheckpointWarning, CorruptBlobError
 _FILE_NAME = re.compile(r"checkpoint-([0-9]+)-step-([0-9]+)\.ckpt")
 # Pruning reads a larger file again only if it seems to have changed.
 _ALWAYS_VERIFIED_SIZE = 4 * 2**20
+_LARGEST_STEP = 2**64 - 1
 
 
 class _Resumable(Protocol):
@@ -58,7 +59,7 @@ class CheckpointStore:
         if "://" in os.fspath(directory):
             raise ValueError(f"directory must be a local or mounted folder, not the URL {directory!r}.")
         self.directory = Path(directory).expanduser().absolute()
-        self.keep = None if keep is None else _whole_number("keep", keep, least=1)
+        self.keep = None if keep is None else checks.positive("keep", keep)
         # The files that were whole when we wrote or read them, and how they looked then.
         self._whole: dict[Path, tuple[int, ...]] = {}
 
@@ -80,7 +81,7 @@ class CheckpointStore:
         Raises:
             NotSerializableError: `extra` cannot be stored. The folder is not touched.
         """
-        step = _whole_number("step", step, least=0)
+        step = checks.integer(0, _LARGEST_STEP)("step", step)
         _check_resumable(iterator)
         pieces = pack_pieces({"step": step, "state": iterator.save_state(), "extra": extra})
         earlier = _list_files(self.directory)
@@ -215,15 +216,6 @@ def _list_files(directory: Path) -> list[_File]:
 def _signature(path: Path) -> tuple[int, ...]:
     status = path.stat()
     return status.st_ino, status.st_size, status.st_mtime_ns
-
-
-def _whole_number(name: str, value: int, least: int) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be an integer, not {type(value).__name__}.")
-    number = operator.index(value)
-    if not least <= number < 2**64:
-        raise ValueError(f"{name} must be at least {least} and below 2**64, not {number}.")
-    return number
 
 
 def _check_resumable(iterator: object) -> None:

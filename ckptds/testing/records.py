@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import dataclasses
-import sys
 from collections import deque
 from collections.abc import Iterator, Mapping
 from itertools import islice
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ckptds.core.nest import is_torch_tensor
 from ckptds.dataset import Dataset
 
 _LONGEST_INNER = 10_000
@@ -89,7 +89,7 @@ def record(value: Any, inside: tuple[int, ...] = ()) -> Record:
         return Record(name, "items", (record(value.filled()), record(np.ma.getmaskarray(value))))
     if isinstance(value, np.ndarray | np.generic):
         return Record(f"numpy.{name}", "array", _array(np.asarray(value), inside))
-    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+    if is_torch_tensor(value):
         return Record(f"{name}({value.dtype}, {value.device.type})", "array", _array(_from_torch(value), inside))
     if id(value) in inside:
         return Record(name, "text", "...")

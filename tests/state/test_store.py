@@ -203,6 +203,7 @@ def test_an_extra_that_cannot_be_encoded_touches_nothing(tmp_path):
         (lambda folder: CheckpointStore(folder, keep=1.0), TypeError),
         (lambda folder: CheckpointStore("s3://bucket/run"), ValueError),
         (lambda folder: CheckpointStore(folder).save(-1, Counter()), ValueError),
+        (lambda folder: CheckpointStore(folder).save(2**64, Counter()), ValueError),
         (lambda folder: CheckpointStore(folder).save(True, Counter()), TypeError),
         (lambda folder: CheckpointStore(folder).save(1, [1, 2]), TypeError),
         (lambda folder: CheckpointStore(folder).restore([1, 2]), TypeError),
