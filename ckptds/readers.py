@@ -1,8 +1,8 @@
 """The readers: datasets made from files.
 
 `paths` is a path, a glob, an fsspec URL or a list of them. A path that exists is never read as a glob, a glob's matches
-are sorted, and a list keeps its order. Text, TFRecord and tar files may be compressed with gzip or zstd. A record over
-`max_record_bytes` is refused before it is read into memory.
+are sorted, and a list keeps its order. A range such as `s{000..127}.tar` stands for a list. Text, TFRecord and tar
+files may be compressed with gzip or zstd. A record over `max_record_bytes` is refused before it is read into memory.
 """
 
 from collections.abc import Mapping, Sequence

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import Any, TypeAlias, TypeVar
 
 from ckptds.core.extras import require_extra
+from ckptds.files.braces import expand_ranges, has_ranges
 from ckptds.files.errors import NoFilesError
 
 T = TypeVar("T")
@@ -104,7 +105,7 @@ def _known(name: str, value: Any) -> Files | None:
 
 def _look_up(name: str, value: Any) -> list[str]:
     if isinstance(value, str | bytes | os.PathLike):
-        return _matches(path_text(name, value))
+        value = [path_text(name, value)]
     if not isinstance(value, Iterable):
         raise TypeError(f"{name} must be a path, a glob or a list of them, but got {reprlib.repr(value)}")
     patterns = [path_text(f"each of {name}", each) for each in value]
@@ -112,7 +113,19 @@ def _look_up(name: str, value: Any) -> list[str]:
         raise NoFilesError(f"{name} is empty. Give at least one path or glob.")
     if isinstance(value, Set):  # Its order would depend on the hash seed.
         patterns.sort()
-    return [path for matches in for_each(_matches, patterns) for path in matches]
+    expanded = [each for pattern in patterns for each in _expanded(pattern)]
+    return [path for matches in for_each(_matches, expanded) for path in matches]
+
+
+def _expanded(pattern: str) -> list[str]:
+    """Braces are ranges only in a pattern that names nothing as it stands."""
+    if not has_ranges(pattern) or os.path.exists(pattern):
+        return [pattern]
+    try:
+        _matches(pattern)
+    except OSError:  # Some stores deny access to a name that they lack. A real fault recurs with the first shard.
+        return expand_ranges(pattern)
+    return [pattern]
 
 
 def _matches(pattern: str) -> list[str]:

@@ -32,6 +32,46 @@ def test_an_existing_path_wins_over_its_reading_as_a_glob():
     assert list(ckptds.read_lines("[a].txt")) == ["[a].txt"]
 
 
+@pytest.mark.parametrize(
+    ("pattern", "names"),
+    [
+        ("s{008..010}", "s008 s009 s010"),
+        ("s{0..10}", "s0 s1 s2 s3 s4 s5 s6 s7 s8 s9 s10"),
+        ("s{10..08}", "s10 s09 s08"),
+        ("s{7..7}", "s7"),
+        ("d{0..1}/s{00..01}.x", "d0/s00.x d0/s01.x d1/s00.x d1/s01.x"),
+        ("d{9..10}/*", "d9/a d9/b d10/a"),
+    ],
+)
+def test_brace_ranges_keep_their_padding_and_order(pattern, names, write):
+    for name in names.split():
+        write(name, name)
+    assert list(ckptds.read_lines(pattern)) == names.split()
+    assert list(ckptds.read_lines(["b.txt", pattern])) == ["b.txt", *names.split()]
+    assert list(ckptds.read_lines(f"file://{os.getcwd()}/{pattern}")) == names.split()
+
+
+def test_an_existing_path_wins_over_its_reading_as_a_range(write):
+    for name in ["d0/s", "d1/s", "d{0..1}/s"]:
+        write(name, name)
+    for pattern in ["d{0..1}/s", "d{0..1}/*", f"file://{os.getcwd()}/d{{0..1}}/s"]:
+        assert list(ckptds.read_lines(pattern)) == ["d{0..1}/s"]
+
+
+@pytest.mark.parametrize("source", [ckptds.read_tar, ckptds.read_parquet, Dataset.list_files, Dataset.load])
+def test_a_shard_that_is_missing_from_a_range_is_named(source, write):
+    for name in ["s000.tar", "s002.tar"]:
+        write(name, name)
+    with pytest.raises(FileNotFoundError, match=r"no file matches s001\.tar"):
+        source("s{000..002}.tar")
+
+
+@pytest.mark.parametrize("pattern", ["s{0..1000000}", "s{0..999999999999999999}", "{0..9}" * 7])
+def test_too_long_a_range_is_refused(pattern):
+    with pytest.raises(ValueError, match="more than 1,000,000 names"):
+        ckptds.read_tar(pattern)
+
+
 @pytest.mark.parametrize("source", [ckptds.read_lines, Dataset.list_files, Dataset.load])
 @pytest.mark.parametrize(
     ("paths", "message"),
