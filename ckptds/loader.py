@@ -86,6 +86,8 @@ class Loader:
 
     def restore_state(self, blob: BytesLike, *, adapt: bool | None = None) -> None:
         """Go to a saved epoch and position, as `DatasetIterator.restore_state` does."""
+        if isinstance(blob, Mapping):
+            raise TypeError("restore_state takes the bytes of save_state(). Pass a state_dict() to load_state_dict.")
         self._batches.restore_state(blob, adapt=self._adapt if adapt is None else adapt)
         self._restores += 1
         if self._fit:

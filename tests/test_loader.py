@@ -248,6 +248,12 @@ def test_bad_arguments_are_refused_at_once():
         pickle.dumps(Loader(Dataset.range(1)))
 
 
+def test_a_state_dict_given_to_restore_state_points_to_load_state_dict():
+    loader = Loader(Dataset.range(1))
+    with pytest.raises(TypeError, match="load_state_dict"):
+        loader.restore_state(loader.state_dict())
+
+
 def test_a_loader_imports_no_integration():
     code = "import sys, ckptds; list(ckptds.Loader(ckptds.Dataset.range(2))); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()

@@ -67,7 +67,8 @@ class RemoteTeam(Team):
                 how = str(death)
         raise WorkerError(
             f"{chunk.sender.name} killed its worker {STRIKES} times in a row on the element {reprlib.repr(element)}; "
-            f"the last one {how}. Fix the function, or step over the element with advance(1)."
+            f"the last one {how}. Fix the function, or step over the element with the iterator's advance(1). "
+            "With a Loader, filter the element out before this stage, and restore with adapt=True."
         )
 
     def _ask(self, chunk: Chunk, inputs: list[Any], exchange: Callable[[Request], Any]) -> Outcome:

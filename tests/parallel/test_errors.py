@@ -10,7 +10,7 @@ import traceback
 
 import pytest
 
-from ckptds import Dataset
+from ckptds import Dataset, Loader
 from tests.parallel.helpers import RUNNERS, workers
 
 PROCESSES = pytest.mark.parametrize("ahead", [name for name in RUNNERS if "processes" in name])
@@ -116,6 +116,20 @@ def test_an_element_that_always_kills_its_worker_is_blamed_alone(ahead):
         assert "position 333" in "".join(traceback.format_exception_only(caught.value))
         assert it.advance(1) == 1
         assert list(it) == list(range(334, 400))
+
+
+def test_a_loader_gets_past_a_fatal_element_with_a_filter_and_adapt():
+    def loader(ds):
+        return Loader(ds.map(lambda x: os._exit(3) if x == 5 else x, 1, executor="process").batch(2))
+
+    with loader(Dataset.range(9)) as failing:
+        seen = []
+        with pytest.raises(RuntimeError, match=r"Loader, filter .* adapt=True"):
+            seen.extend(batch.tolist() for batch in failing)
+        state = failing.state_dict()
+    with loader(Dataset.range(9).filter(lambda x: x != 5)) as mended:
+        mended.load_state_dict(state, adapt=True)
+        assert seen + [batch.tolist() for batch in mended] == [[0, 1], [2, 3], [4, 6], [7, 8]]
 
 
 def test_ignore_errors_hides_neither_a_death_nor_a_result_that_cannot_travel():
