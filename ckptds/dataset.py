@@ -55,6 +55,20 @@ _Path = str | os.PathLike[str]
 _OwnExecutor = Literal["thread", "process"]
 
 
+if TYPE_CHECKING:
+    _combining = staticmethod
+else:
+
+    class _combining(staticmethod):
+        """A static method that refuses to be called on a dataset, which it would leave out of the result."""
+
+        def __get__(self, instance: object, owner: type | None = None) -> Any:
+            if instance is not None:
+                name = self.__name__
+                raise AttributeError(f"ds.{name}(...) would leave ds out. Call Dataset.{name} with all the datasets.")
+            return self.__func__
+
+
 class Dataset:
     """An immutable description of a stream of elements. Make one with a source such as `Dataset.range`.
 
@@ -404,7 +418,7 @@ class Dataset:
 
     # Combining
 
-    @staticmethod
+    @_combining
     def zip(*args: Any, datasets: Any = None) -> Dataset:
         """One element of each dataset at a time, in the structure of the arguments, until the shortest ends.
 
@@ -447,7 +461,7 @@ class Dataset:
         """
         return Dataset(Interleave(self._stage, map_func, cycle_length, block_length, num_parallel_calls, executor))
 
-    @staticmethod
+    @_combining
     def choose_from_datasets(
         datasets: Sequence[Dataset], choice_dataset: Dataset, stop_on_empty_dataset: bool = True
     ) -> Dataset:
@@ -459,7 +473,7 @@ class Dataset:
         """
         return Dataset(Choose({**keyed("datasets", datasets), CHOICES: choice_dataset}, stop_on_empty_dataset))
 
-    @staticmethod
+    @_combining
     def sample_from_datasets(
         datasets: Sequence[Dataset] | Mapping[str, Dataset],
         weights: Sequence[float] | Mapping[str, float] | None = None,

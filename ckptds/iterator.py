@@ -12,7 +12,7 @@ from ckptds.core import checks
 from ckptds.core.context import Restore, log
 from ckptds.core.cursor import END
 from ckptds.core.description import Scope
-from ckptds.core.diff import differences
+from ckptds.core.diff import Severity, differences
 from ckptds.core.reading import locate
 from ckptds.core.runner import Runner, Stream, raised_here
 from ckptds.core.stage import Stage
@@ -148,7 +148,9 @@ class DatasetIterator:
         try:
             stage = unpack_pipeline(state.dataset, functions_of(own) + functions_of(current))
         except MismatchError as error:
-            raise MismatchError(f"cannot restore: {found.text}, and {error}") from None
+            fatal = any(each.severity is Severity.FATAL for each in differences(saved, scope.node))
+            hint = "" if fatal else " To go on with this pipeline instead, pass adapt=True."
+            raise MismatchError(f"cannot restore: {found.text}, and {error}{hint}") from None
         restore.warnings.append(
             f"{found.text}. The state is standalone, so the iterator goes on with the saved dataset."
         )

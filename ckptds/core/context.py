@@ -78,7 +78,7 @@ class Switch(NamedTuple):
     boundary: tuple[int, ...]
     old: Any
     deferred: bool = False
-    """The old count lasts one step longer, until buffers that have already seen its end have drained."""
+    """The old value lasts one step longer, until buffers that have already seen the end under it have drained."""
 
 
 class Schedule(NamedTuple):

@@ -12,7 +12,7 @@ from ckptds.codec.values import pack_value, unpack_value
 from ckptds.core.content import content_digest
 from ckptds.core.context import Key, Path, Switch
 from ckptds.core.fingerprint import Fingerprint
-from ckptds.core.stage import MAX_DEPTH, OPERATORS, Nary, Role, Stage, Unary, render
+from ckptds.core.stage import MAX_DEPTH, OPERATORS, Nary, Stage, Unary, render
 from ckptds.errors import CorruptBlobError
 
 Switches = Mapping[Path, tuple[Switch, ...]]
@@ -80,7 +80,7 @@ def _flatten(stage: Stage, functions: bool) -> list[Any]:
     return [
         [
             each.tag,
-            each.fields(Role.SHAPING) | each.identify(),
+            each.identity_of_arguments(),
             {name: list(found) for name, found in each.fingerprints.items()} if functions else {},
             list(each.inputs),
         ]

@@ -5,31 +5,25 @@ its attributes, and the same for the user's other functions that it reaches. It 
 docstrings, the insides of libraries, and whatever the code itself changes, such as counters and memos.
 """
 
-import dis
+import contextlib
+import enum
 import functools
 import sys
 import sysconfig
-from collections.abc import Iterator
-from types import CodeType, FunctionType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from collections.abc import Hashable
+from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from ckptds.core.bytecode import MUTATORS, Reference, analyse
 from ckptds.core.content import content_digest
 
-_Reference = tuple[str, ...]
-"""A variable and the attributes read from it, such as `("config", "scale")`."""
+_Links: TypeAlias = tuple[Hashable, ...]
+"""The variables, attributes and containers on the way to a value. If the code changes one, the value is left out."""
 
-_PLAIN = (type(None), bool, int, float, complex, str, bytes, range, tuple, frozenset, np.generic)
+_PLAIN = (type(None), bool, int, float, complex, str, bytes, range, tuple, frozenset, np.generic, np.dtype)
 _CONTAINERS = (list, dict, set, np.ndarray)
-_MUTATORS = frozenset(
-    {"add", "append", "appendleft", "clear", "discard", "extend", "fill", "insert", "pop", "popitem", "remove"}
-    | {"reverse", "setdefault", "sort", "update", "__setitem__", "__next__"}
-)
-_LOADS = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_NAME", "LOAD_FAST", "STORE_FAST_LOAD_FAST")
-_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
-_ITEM_STORES = ("STORE_SUBSCR", "DELETE_SUBSCR", "STORE_SLICE")
-_MAX_ITEMS = 4096
 _MAX_FUNCTIONS = 64
 _ABSENT = object()
 
@@ -59,81 +53,11 @@ def function_name(function: Any) -> str:
 def fingerprint(function: Any) -> Fingerprint:
     reader = _Reader(getattr(function, "__module__", None))
     reader.add(function, root=True)
+    unchanging = [content_digest(value) for value, links in reader.values if reader.changed.isdisjoint(links)]
+    outline = content_digest([reader.outline, unchanging])
     python = f"{sys.version_info.major}.{sys.version_info.minor}"
-    unchanging = [value for value in reader.values if id(value) not in reader.changed]
-    outline = content_digest([reader.outline, [content_digest(value, _MAX_ITEMS) for value in unchanging]])
-    return Fingerprint(function_name(function), outline, content_digest(reader.code), python, reader.partial)
-
-
-class _Code(NamedTuple):
-    bytecode: str
-    vocabulary: frozenset[Any]
-    global_names: frozenset[str]
-    reads: frozenset[_Reference]
-    writes: frozenset[_Reference]
-
-
-@functools.lru_cache(maxsize=1024)
-def _analyse(code: CodeType) -> _Code:
-    instructions = [item for item in dis.get_instructions(code) if item.opname not in ("EXTENDED_ARG", "NOP")]
-    steps: list[Any] = []
-    vocabulary: set[Any] = set()
-    global_names = {item.argval for item in instructions if item.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
-    reads: set[_Reference] = set()
-    writes: set[_Reference] = set()
-    for item in instructions:
-        value = item.argval
-        if item.opname == "KW_NAMES":
-            value = code.co_consts[item.arg or 0]
-        if isinstance(value, CodeType):
-            nested = _analyse(value)
-            value = nested.bytecode
-            vocabulary |= nested.vocabulary
-            global_names |= nested.global_names
-            reads |= nested.reads
-            writes |= nested.writes
-        elif item.opcode in dis.hasname or (item.opcode in dis.hasconst and type(value) in (int, float, str)):
-            vocabulary.add(value)
-        elif item.opname == "BINARY_OP":
-            vocabulary.add(item.argrepr)
-        if item.opname in ("STORE_GLOBAL", "STORE_DEREF") and value not in code.co_cellvars:
-            writes.add((value,))
-        steps.append((item.opname, value))
-    for reference, written in _references(instructions):
-        (writes if written else reads).add(reference)
-    return _Code(
-        content_digest(steps), frozenset(vocabulary), frozenset(global_names), frozenset(reads), frozenset(writes)
-    )
-
-
-def _references(instructions: list[dis.Instruction]) -> Iterator[tuple[_Reference, bool]]:
-    """Each reference in the code, and whether the code changes it."""
-    # In `seen[key] += 1` and `log["a"].append(x)`, the changing instruction starts where the variable does.
-    changing = {
-        _start(item): item
-        for item in instructions
-        if item.opname in (*_ITEM_STORES, "STORE_ATTR")
-        or (item.opname in _ATTRIBUTE_LOADS and item.argval in _MUTATORS)
-    }
-    for index, item in enumerate(instructions):
-        if not item.opname.startswith(_LOADS):
-            continue
-        reference = [item.argval[-1] if isinstance(item.argval, tuple) else item.argval]
-        while (following := instructions[index + len(reference)]).opname in _ATTRIBUTE_LOADS:
-            reference.append(following.argval)
-        change = changing.get(_start(following if isinstance(item.argval, tuple) else item))
-        if len(reference) > 1 and reference[-1] in _MUTATORS:
-            yield tuple(reference[:-1]), True
-        elif following.opname == "STORE_ATTR":
-            yield (*reference, following.argval), True
-        elif change is not None and change.opname == "STORE_ATTR":
-            yield (*reference, change.argval), True
-        else:
-            yield tuple(reference), change is not None
-
-
-def _start(item: dis.Instruction) -> tuple[int | None, int | None]:
-    return (item.positions.lineno, item.positions.col_offset) if item.positions else (None, None)
+    partial = reader.partial or len(unchanging) < len(reader.values)
+    return Fingerprint(function_name(function), outline, content_digest(reader.code), python, partial)
 
 
 @functools.cache
@@ -142,34 +66,41 @@ def _library_folders() -> tuple[str, ...]:
 
 
 class _Reader:
-    """Collects what one fingerprint covers."""
+    """Collects what one fingerprint covers, without running any of the user's code."""
 
     def __init__(self, module: Any) -> None:
         self.package = str(module).partition(".")[0]
         self.outline: list[Any] = []
-        self.values: list[Any] = []
-        self.changed: set[int] = set()
-        """The ids of containers that one function changes, and that others may only read."""
         self.code: list[str] = []
+        self.values: list[tuple[Any, _Links]] = []
+        self.changed: set[Hashable] = set()
         self.partial = False
         self.seen: list[Any] = []
 
-    def add(self, value: Any, *, root: bool = False) -> None:
-        if isinstance(value, _PLAIN + _CONTAINERS):
-            self.values.append(value)
+    def add(self, value: Any, links: _Links = (), *, root: bool = False) -> None:
+        if isinstance(value, enum.Enum):
+            self.values.append((value.name, links))
+        elif isinstance(value, slice):
+            self.values.append(((value.start, value.stop, value.step), links))
+        elif isinstance(value, _PLAIN + _CONTAINERS) and not hasattr(type(value), "__missing__"):
+            self.values.append((value, (*links, id(value))))
             if isinstance(value, list | tuple | dict) and len(value) <= _MAX_FUNCTIONS:
-                for item in (
-                    [value[key] for key in sorted(value, key=content_digest)] if isinstance(value, dict) else value
-                ):
+                items = [value[key] for key in sorted(value, key=content_digest)] if isinstance(value, dict) else value
+                for item in items:
                     if not isinstance(item, _PLAIN + _CONTAINERS):
-                        self.add(item)
-        elif isinstance(value, ModuleType) or any(value is other for other in self.seen):
+                        self.add(item, (*links, id(value)))
+        elif isinstance(value, ModuleType) or value is _ABSENT or any(_same(value, other) for other in self.seen):
             pass
-        elif type(value).__module__ == "ckptds.dataset":  # A dataset to be opened inside another.
+        elif (type(value).__module__, type(value).__name__) == (
+            "ckptds.dataset",
+            "Dataset",
+        ):  # One that the function is going to open inside another.
             self.partial = True
-            for found in (found for stage in value._stage.walk() for found in stage.fingerprints.values()):
-                self.outline.append((found.name, found.outline))
-                self.code.append(found.code)
+            for stage in value._stage.walk():
+                if not stage.transparent:
+                    self.outline += [stage.tag, stage.identity_of_arguments()]
+                    self.outline += [(found.name, found.outline) for found in stage.fingerprints.values()]
+                    self.code += [found.code for found in stage.fingerprints.values()]
         elif len(self.seen) >= _MAX_FUNCTIONS or not callable(value):
             self.partial = True
         else:
@@ -179,28 +110,37 @@ class _Reader:
 
     def _add_callable(self, value: Any, root: bool) -> None:
         if isinstance(value, functools.partial):
-            self.add(value.func, root=root)
-            target = value.func.__code__ if isinstance(value.func, FunctionType) else None
-            writes = _analyse(target).writes if target else frozenset()
-            names = dict(enumerate(target.co_varnames)) if target else {}
-            given = [(names.get(i, ""), argument) for i, argument in enumerate(value.args)]
-            for name, argument in given + sorted(value.keywords.items()):
-                if (name,) not in writes:
+            function: Any = value.func
+            count = len(value.args)
+            known = isinstance(function, FunctionType) and self._looks_into(function, root)
+            if (
+                known
+                and count <= function.__code__.co_argcount
+                and set(value.keywords) <= set(function.__code__.co_varnames)
+            ):
+                self._add_function(function, value.args, value.keywords)
+            else:
+                self.add(value.func, root=root)
+                for argument in (*value.args, *(value.keywords[name] for name in sorted(value.keywords))):
                     self.add(argument)
-        elif isinstance(value, FunctionType):
-            self._add_function(value, _ABSENT, root)
-        elif isinstance(value, MethodType) and isinstance(value.__func__, FunctionType):
-            self._add_function(value.__func__, value.__self__, root)
-        elif isinstance(call := type(value).__call__, FunctionType):
-            self._add_function(call, value, root)
+            return
+        owner = getattr(value, "__self__", _ABSENT)
+        function = value.__func__ if isinstance(value, MethodType | staticmethod) else value
+        bound = (owner,) if isinstance(value, MethodType) else ()
+        if not isinstance(function, FunctionType):
+            function, bound = type(value).__call__, (value,)
+        if isinstance(function, FunctionType):
+            if self._looks_into(function, root):
+                self._add_function(function, bound, {})
+            else:
+                self.partial |= bool(bound or function.__closure__)
         elif hasattr(value, "__wrapped__"):
             self.add(value.__wrapped__, root=root)
         elif type(value).__module__ == "operator" and not hasattr(value, "__name__"):
             self.outline.append(content_digest(value.__reduce__()[1]))
         elif not isinstance(value, type | np.ufunc):
-            owner = getattr(value, "__self__", None)
             self.partial |= not isinstance(owner, ModuleType)
-            if isinstance(owner, _PLAIN):
+            if function_name(value) not in MUTATORS:
                 self.add(owner)
 
     def _is_library(self, module: Any, filename: Any) -> bool:
@@ -209,56 +149,85 @@ class _Reader:
             return True
         return package != self.package and (not isinstance(filename, str) or filename.startswith(_library_folders()))
 
-    def _add_function(self, function: FunctionType, owner: Any, root: bool) -> None:
-        code = function.__code__
-        if not root and self._is_library(function.__module__, code.co_filename):
-            self.partial |= owner is not _ABSENT or bool(function.__closure__)
-            return
-        analysis = _analyse(code)
+    def _looks_into(self, function: FunctionType, root: bool) -> bool:
+        module = str(function.__module__)
+        return not module.startswith("ckptds.") if root else not self._is_library(module, function.__code__.co_filename)
+
+    def _add_function(self, function: FunctionType, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        """With its first `arguments`, and its `keywords`, already given."""
+        analysis = analyse(function.__code__)
         self.code.append(analysis.bytecode)
         self.outline.append(analysis.vocabulary)
-        names = code.co_varnames[: code.co_argcount]
-        defaults = dict(zip(reversed(names), reversed(function.__defaults__ or ()), strict=False))
-        defaults.update(function.__kwdefaults__ or {})
-        variables = dict(defaults)
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            try:
-                variables[name] = cell.cell_contents
-            except ValueError:
-                continue
-        writes = set(analysis.writes)
-        if owner is not _ABSENT and names:
-            variables[names[0]] = owner
-            writes.update((names[0], *reference) for reference in _changed_attributes(type(owner)))
-        global_names = analysis.global_names - {"__name__", "__file__"}
-        variables = {name: function.__globals__.get(name, _ABSENT) for name in global_names} | variables
-        self.changed.update(id(variables[name]) for name, *_ in writes if isinstance(variables.get(name), _CONTAINERS))
-        for reference in sorted(analysis.reads):
-            if any(reference[:length] in writes for length in range(1, len(reference) + 1)):
-                self.partial = True
-            elif (value := variables.get(reference[0], _ABSENT)) is not _ABSENT:
-                self._add_reference(value, reference[1:])
+        variables = _variables(function, arguments, keywords)
+        self._note_changes(function, variables)
+        for base in type(arguments[0]).__mro__ if arguments else ():  # Any method may change an instance's attributes.
+            for name, method in vars(base).items():
+                if isinstance(method, FunctionType) and name not in ("__init__", "__post_init__"):
+                    owner = method.__code__.co_varnames[:1]
+                    self._note_changes(method, dict.fromkeys(owner, (arguments[0], None)))
+        for reference in sorted(analysis.reads, key=repr):
+            self.add(*self._follow(variables, reference))
 
-    def _add_reference(self, value: Any, attributes: _Reference) -> None:
-        """Follow attributes only as far as that runs none of the user's code."""
-        for name in attributes:
-            if isinstance(value, _PLAIN + _CONTAINERS):
+    def _note_changes(self, function: FunctionType, variables: dict[str, tuple[Any, Hashable]]) -> None:
+        analysis = analyse(function.__code__)
+        for reference in analysis.rebinds:
+            self.changed.update(link for link in self._follow(variables, reference)[1][-1:] if link is not None)
+        for reference in analysis.mutates:
+            value, links = self._follow(variables, reference)
+            if isinstance(value, _CONTAINERS):
+                self.changed.update([id(value), *(link for link in links if type(link) is int)])
+
+    def _follow(self, variables: dict[str, tuple[Any, Hashable]], reference: Reference) -> tuple[Any, _Links]:
+        """The value that a reference leads to or, if that takes more than looking, the last one on the way."""
+        value, link = variables.get(reference[0], (_ABSENT, None))
+        links = [link]
+        for step in reference[1:]:
+            if type(step) is tuple:
+                if type(value) is not dict or not isinstance(step[0], str | int) or step[0] not in value:
+                    break
+                links.append(id(value))
+                value = value[step[0]]
+                continue
+            if value is _ABSENT or (
+                isinstance(value, _PLAIN + _CONTAINERS) and step not in getattr(value, "_fields", ())
+            ):
                 break
             if isinstance(value, ModuleType) and self._is_library(value.__name__, vars(value).get("__file__")):
-                return
-            found = getattr(value, "__dict__", {}).get(name, _ABSENT)
-            if found is _ABSENT:
-                found = getattr(type(value), name, _ABSENT)
-                if isinstance(found, FunctionType):
-                    found = MethodType(found, value)
-            value = found
-        self.add(value)
+                return _ABSENT, ()
+            if isinstance(value, enum.Enum):
+                break
+            links.append((id(value), step))
+            value = _attribute(value, step)
+        return value, tuple(links)
 
 
-def _changed_attributes(kind: type) -> Iterator[_Reference]:
-    """The attributes of an instance that methods other than its constructor change."""
-    for base in kind.__mro__:
-        for name, method in vars(base).items():
-            if isinstance(method, FunctionType) and name not in ("__init__", "__post_init__"):
-                owner = method.__code__.co_varnames[:1]
-                yield from (ref[1:] for ref in _analyse(method.__code__).writes if ref[:1] == owner and ref[1:])
+def _same(value: Any, other: Any) -> bool:
+    return value is other or (type(value) is MethodType and type(other) is MethodType and value == other)
+
+
+def _variables(
+    function: FunctionType, arguments: tuple[Any, ...], keywords: dict[str, Any]
+) -> dict[str, tuple[Any, Hashable]]:
+    """The names that have a value before the function is called, each with what a rebinding of it would change."""
+    code, scope = function.__code__, function.__globals__
+    global_names = analyse(code).global_names - {"__name__", "__file__"}
+    variables: dict[str, Any] = {name: (scope[name], (id(scope), name)) for name in global_names if name in scope}
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # An empty cell.
+            variables[name] = cell.cell_contents, (id(cell),)
+    names = code.co_varnames[: code.co_argcount]
+    given = dict(zip(reversed(names), reversed(function.__defaults__ or ()), strict=False))
+    given |= (function.__kwdefaults__ or {}) | dict(zip(names, arguments, strict=False)) | keywords
+    return variables | {name: (value, None) for name, value in given.items()}
+
+
+def _attribute(owner: Any, name: str) -> Any:
+    """An attribute that is stored. For a method or a property, the function bound to `owner`."""
+    declared = getattr(type(owner), name, _ABSENT)
+    if isinstance(owner, tuple) or isinstance(declared, MemberDescriptorType):
+        return getattr(owner, name, _ABSENT)
+    if isinstance(declared, property | functools.cached_property):
+        declared = declared.fget if isinstance(declared, property) else declared.func
+    elif name in getattr(owner, "__dict__", ()):
+        return owner.__dict__[name]
+    return MethodType(declared, owner) if isinstance(declared, FunctionType) else declared

@@ -14,10 +14,6 @@ _LONGEST_WALK = 1024
 """During a replay, a saved mark further ahead than this is reached by opening the input anew."""
 
 
-class AstrayError(MismatchError):
-    """A replay did not arrive where the saved run stood."""
-
-
 class Holder(Cursor[U]):
     """A cursor that holds elements of its input.
 
@@ -115,7 +111,7 @@ class Holder(Cursor[U]):
                 if arrived and witness == saved.witness and digest_of(self.input.snapshot()) == saved.digest:
                     return True
                 raise self.astray()
-            except AstrayError:
+            except MismatchError:
                 if not (self.ctx.restore.lossy and droppable) or saved.now is None:
                     raise
             finally:
@@ -125,12 +121,12 @@ class Holder(Cursor[U]):
         self.count, self.ended, self.mark = saved.count if saved else 0, False, None
         return False
 
-    def astray(self) -> AstrayError:
-        return AstrayError(
+    def astray(self) -> MismatchError:
+        hint = "" if self.ctx.restore.adapt else " For a deliberate change of a map or a filter, pass adapt=True."
+        return MismatchError(
             f"cannot restore: {self.stage.op} read its input again to get back the elements it held, and did not "
             f"arrive where the saved run stood. Something in {self.stage.input!r} is not deterministic, or has "
-            "changed. Draw random numbers through random_map; for a deliberate change of a map or a filter, pass "
-            "adapt=True."
+            f"changed. Draw random numbers through random_map.{hint}"
         )
 
     def release(self) -> None:

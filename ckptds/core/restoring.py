@@ -9,7 +9,6 @@ from ckptds.core.description import Scope, Switches
 from ckptds.core.diff import Difference, Severity, differences
 from ckptds.core.layout import Snapshot
 from ckptds.core.reading import Station, locate
-from ckptds.core.replay import AstrayError
 from ckptds.core.stage import Stage
 from ckptds.errors import CorruptBlobError, MismatchError
 
@@ -46,33 +45,40 @@ def reopen(
         found = list(differences(locate(saved.node, state, ctx.epoch), scope.node))
         _refuse(found, restore.adapt, where)
     switches = _checked(saved)
-    edited = restore.edited or any(each.severity in _EDITS for each in found)
+    edits = [each for each in found if each.severity in _EDITS]
+    edited = restore.edited or bool(edits)
+    # An edited function that makes datasets explains a difference inside them, but not another dataset altogether.
+    may_drop = restore.edited or any(each.severity is Severity.STAGES or not each.station.inners for each in edits)
     plans = [(switches, False)]
+    deferred = None
     if restore.adapt:
         switches = _still_needed(switches, locate(saved.node, state, ctx.epoch, oldest=True))
-        plans = [(_extended(switches, found, defer=False), False)]
-        # Only the outermost iterator can pick the stream up again after buffers have drained.
-        if not where and (deferred := _extended(switches, found, defer=True)) != plans[0][0]:
-            plans.append((deferred, False))
-        if edited:
-            plans.append((plans[0][0], True))
+        at_once, deferred = (_extended(switches, found, defer=defer) for defer in (False, True))
+        plans = [(at_once, False)] + [(deferred, False)] * (deferred != at_once) + [(at_once, True)] * may_drop
     before = restore.edited, restore.lossy
     for attempt, (switches, lossy) in enumerate(plans, 1):
         restore.edited, restore.lossy = edited, lossy
         try:
             cursor = opener(ctx._replace(switches=switches), state)
             break
-        except AstrayError:
+        except MismatchError:
             if attempt == len(plans):
                 raise
         finally:
             restore.edited, restore.lossy = before
-    _report(found, lossy, ctx, where)
+    drains = [each for each in found if attempt > 1 and switches is deferred and _has_run_out(each)]
+    if drains and where:  # Only the outermost iterator can pick the stream up again after buffers have drained.
+        cursor.close()
+        raise MismatchError(
+            f"cannot restore: {where}{drains[0].text}, and a buffer there has already seen the old end. "
+            "Adapt from a state saved earlier or later."
+        )
+    _report(found, drains, lossy, ctx, where)
     return scope.switched(switches), cursor
 
 
 def undeferred(scope: Scope) -> Scope | None:
-    """The scope with its deferred counts in force, if it has any. For use once the stream has ended."""
+    """The scope with its deferred switches in force, if it has any. For use once the stream has ended."""
     if not any(switch.deferred for found in scope.switches.values() for switch in found):
         return None
     return scope.switched(
@@ -92,28 +98,45 @@ def _refuse(found: list[Difference], adapt: bool, where: str) -> None:
         )
 
 
-def _report(found: list[Difference], lossy: bool, ctx: Context, where: str) -> None:
+def _report(found: list[Difference], drains: list[Difference], lossy: bool, ctx: Context, where: str) -> None:
     restore = ctx.restore
     if not restore.adapt:
         restore.warnings += [f"{where}{each.text}. The run goes on with the new function." for each in found]
         return
     restore.changes += [where + each.text for each in found]
-    edits = [each for each in found if each.buffered and each.severity in _EDITS]
+    edits = [each for each in found if each.downstream.buffered and each.severity in _EDITS]
     if edits or lossy:
         cause = where + (edits[0].text if edits else "a function has changed")
         restore.warnings.append(
             f"{cause}. A buffer lies downstream, so a buffer's worth of elements may repeat or be missed."
         )
     for each in found:
-        if each.severity is Severity.ARGUMENT and each.station.status == "finished" and _is_count(each):
+        pinned_by, op = each.downstream.pinned_by, each.station.node.op
+        if each.severity is Severity.FUNCTION and pinned_by and op not in ("map", "random_map"):
+            risk = f"{pinned_by.name} goes by index, so if other elements get through, some may repeat or be missed"
+            restore.warnings.append(f"{where}{each.text}. {risk}.")
+        ended = each.station.status == "finished" and _argument(each) == "count"
+        if ended or (each.downstream.goes_on and any(each is other for other in drains)):
             restore.warnings.append(
                 f"{where}{each.text}. That stage has ended, so the change waits for its next epoch."
             )
 
 
-def _is_count(difference: Difference) -> bool:
+def _argument(difference: Difference) -> str | None:
+    """The adaptable argument that has changed, if that is the difference."""
     adaptable = difference.station.node.operator.adaptable
-    return adaptable is not None and adaptable[0] == "count"
+    return adaptable[0] if adaptable and difference.severity is Severity.ARGUMENT else None
+
+
+def _has_run_out(difference: Difference) -> bool:
+    """Whether the stage may have ended under its old argument, and may have more under the new one."""
+    station, argument = difference.station, _argument(difference)
+    if station.status != "running" or not difference.downstream.buffered:
+        return False
+    old: Any = station.node.arguments.get(argument or "")
+    if argument == "weights":
+        return any(each.status == "finished" for each in station.inputs.values())
+    return argument == "count" and type(old) is int and 0 <= old <= _clock(station)[-1]
 
 
 def _clock(station: Station) -> tuple[int, ...]:
@@ -158,13 +181,11 @@ def _extended(switches: Switches, found: list[Difference], *, defer: bool) -> Sw
     """With a switch for each changed argument, so that replays up to the saved position use the old value."""
     extended = dict(switches)
     for each in found:
-        operator = each.station.node.operator
-        if each.severity is Severity.ARGUMENT and each.buffered and operator.adaptable:
+        if (argument := _argument(each)) and each.downstream.buffered:
             try:
-                old = operator.check_adaptable(each.station.node.arguments[operator.adaptable[0]])
+                old = each.station.node.operator.check_adaptable(each.station.node.arguments[argument])
             except (KeyError, TypeError, ValueError):
                 raise CorruptBlobError(f"the state's description of {each.station.node.name} is malformed.") from None
-            boundary = _clock(each.station)
-            deferred = defer and _is_count(each) and each.station.status == "running" and 0 <= old <= boundary[-1]
-            extended[each.path] = (*extended.get(each.path, ()), Switch(boundary, old, deferred))
+            path, switch = each.downstream.path, Switch(_clock(each.station), old, defer and _has_run_out(each))
+            extended[path] = (*extended.get(path, ()), switch)
     return extended

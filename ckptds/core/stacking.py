@@ -31,6 +31,8 @@ def as_array(leaf: Any) -> Array:
     kind = type(leaf)
     if kind is not np.ndarray and is_torch_tensor(leaf):
         return _from_torch(leaf.detach())
+    if kind.__name__ == "MaskedArray":  # By name, since importing numpy.ma is slow.
+        raise TypeError("a masked array would lose its mask; give its data and its mask as two leaves")
     if kind is np.ndarray or isinstance(leaf, np.generic) or hasattr(kind, "__array__") or _has_interface(kind):
         array = np.asarray(leaf)
         return array.astype(object) if array.dtype.kind in _TEXT_KINDS else array
@@ -159,7 +161,7 @@ def fill_value(value: Any, dtype: np.dtype[Any], name: str) -> Array:
     if dtype.hasobject:
         return _objects([value]).reshape(())
     try:
-        with np.errstate(invalid="ignore"):
+        with np.errstate(invalid="raise", over="raise"):
             scalar = np.asarray(value).astype(dtype)
         if (
             not scalar.ndim
@@ -167,6 +169,6 @@ def fill_value(value: Any, dtype: np.dtype[Any], name: str) -> Array:
             and (dtype.kind not in "biu" or scalar.item() == value)
         ):
             return scalar
-    except (TypeError, ValueError, OverflowError):
+    except (TypeError, ValueError, ArithmeticError):
         pass
     raise ValueError(f"{name}={value!r} is not a scalar that {dtype} can hold")

@@ -230,6 +230,9 @@ class Stage:
         """What a restore compares in place of the DATA fields: a few small, readable, plain values."""
         return {}
 
+    def identity_of_arguments(self) -> dict[str, Any]:
+        return self.fields(Role.SHAPING) | self.identify()
+
     @cached_property
     def fingerprints(self) -> dict[str, Fingerprint]:
         return {name: fingerprint(value) for name, value in self.fields(Role.FUNCTION).items() if value is not None}

@@ -16,9 +16,7 @@ from ckptds.core.stage import Indices, Role, arg
 
 def _leaf(leaf: Any) -> Any:
     """Lists become arrays, as in tf.data. An array is kept as it is, and a memory map is not read."""
-    if isinstance(leaf, np.ma.MaskedArray):
-        raise TypeError("a masked array would lose its mask; pass its data and its mask as two leaves")
-    if isinstance(leaf, np.ndarray):
+    if type(leaf) in (np.ndarray, np.memmap, np.recarray):
         return np.asarray(leaf)
     try:
         return as_array(leaf) if isinstance(leaf, list | range) or getattr(leaf, "ndim", None) else leaf

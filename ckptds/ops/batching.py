@@ -1,6 +1,5 @@
 """`batch` and `padded_batch`."""
 
-import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, ClassVar
@@ -9,14 +8,15 @@ import numpy as np
 
 from ckptds.core import checks
 from ckptds.core.context import Context
-from ckptds.core.cursor import Cursor, Run, UnaryCursor, saved_or
+from ckptds.core.cursor import Cursor, Run
 from ckptds.core.indexing import MAX_INDEX, scaled
 from ckptds.core.layout import Kind, Layout, Snapshot
 from ckptds.core.nest import map_columns
 from ckptds.core.stacking import stack
 from ckptds.core.stage import Indices, Stage, Unary, arg
-from ckptds.ops.padding import pad_leaves, shapes_check
+from ckptds.ops.padding import pad_leaves, shapes_check, values_check
 from ckptds.ops.ranks import RankBatch
+from ckptds.ops.rows import RowCursor
 
 
 class Batching(Unary):
@@ -80,7 +80,7 @@ class PaddedBatch(Batching):
     open_size = None
     """What to pad to where `padded_shapes` is open, if not to the longest."""
     padded_shapes: Any = arg(shapes_check)
-    padding_values: Any = arg(checks.plain)
+    padding_values: Any = arg(values_check)
 
     def collate(self, elements: Sequence[Any]) -> Any:
         try:
@@ -89,10 +89,9 @@ class PaddedBatch(Batching):
             raise ValueError(f"{self.op}: {error}") from None
 
 
-class _BatchCursor(UnaryCursor[Batching]):
+class _BatchCursor(RowCursor[Batching]):
     def start(self, state: Snapshot) -> None:
-        self.rows, inner = saved_or(state, 0, None)
-        self.sizes = self.ctx.schedule(self.stage.batch_size)
+        inner = self.count_from(state, self.stage.batch_size, self.stage.drop_remainder)
         self.input = self.stage.source.open(self.ctx.into(), inner)
 
     def run(self) -> Run:
@@ -105,21 +104,6 @@ class _BatchCursor(UnaryCursor[Batching]):
                 continue
             elements = source.take(size)
             self.rows += len(elements)
-            if len(elements) < (size if stage.drop_remainder else 1):
+            if not self.is_batch(len(elements), size):
                 return
             yield elements if stage.stacks and type(elements) is np.ndarray else stage.collate(list(elements))
-
-    def snapshot(self) -> Snapshot:
-        return self.rows, self.input.snapshot()
-
-    def skip(self, count: int) -> int:
-        left = count
-        while left:
-            until, size = self.sizes.at(self.rows)
-            wanted = left if until == math.inf else min(left, -((self.rows - int(until)) // size))
-            passed = self.input.advance(wanted * size)
-            self.rows += passed
-            left -= passed // size if self.stage.drop_remainder else -(-passed // size)
-            if passed < wanted * size:
-                break
-        return count - left

@@ -9,7 +9,7 @@ from ckptds.core.context import Context, log
 from ckptds.core.cursor import Cursor, Hole, Relay, Run, UnaryCursor, saved_or
 from ckptds.core.layout import Kind, Snapshot
 from ckptds.core.stage import Role, Stage, Unary, arg, spread
-from ckptds.ops.mapping import guarded
+from ckptds.ops.mapping import blame, call_spread, guarded
 
 
 class Filter(Unary):
@@ -29,13 +29,17 @@ class _FilterCursor(Relay[Filter]):
     def run(self) -> Run:
         predicate = self.stage.predicate
         for element in self.input.elements:
-            if predicate(*element) if type(element) is tuple else predicate(element):
-                yield element
+            try:
+                if predicate(*element) if type(element) is tuple else predicate(element):
+                    yield element
+            except Exception as error:
+                blame(error, "filter", predicate, element)
+                raise
 
 
 class _TolerantFilterCursor(Relay[Filter]):
     def run(self) -> Run:
-        judge = partial(guarded, lambda element: bool(spread(self.stage.predicate, element)))
+        judge = partial(guarded, lambda element: bool(call_spread("filter", self.stage.predicate, element)))
         for element in self.input.elements:
             if verdict := judge(element):
                 yield element if verdict is True else verdict
@@ -120,4 +124,7 @@ class _IgnoreErrorsCursor(Relay[IgnoreErrors]):
             tally = self.ctx.resources.get(_Tally, _Tally)
             tally.dropped += 1
             if self.stage.log_warning:
-                log.warning("ignore_errors dropped an element (%d so far): %r", tally.dropped, element.error)
+                notes = "".join(
+                    f"; {note.removeprefix('ckptds: ')}" for note in getattr(element.error, "__notes__", ())
+                )
+                log.warning("ignore_errors dropped an element (%d so far): %r%s", tally.dropped, element.error, notes)

@@ -20,7 +20,7 @@ from ckptds.core.restoring import open_inner
 from ckptds.core.snapshot import Frozen
 from ckptds.core.stage import Role, Stage, Unary, arg, spread, stage_of
 from ckptds.ops.batching import Batch, PaddedBatch
-from ckptds.ops.padding import shapes_check
+from ckptds.ops.padding import shapes_check, values_check
 from ckptds.ops.sequences import own_elements
 
 
@@ -94,7 +94,7 @@ class BucketBySequenceLength(_Grouping):
     bucket_boundaries: tuple[int, ...] = arg(_sizes)
     bucket_batch_sizes: tuple[int, ...] = arg(_sizes)
     padded_shapes: Any = arg(shapes_check)
-    padding_values: Any = arg(checks.plain)
+    padding_values: Any = arg(values_check)
     pad_to_bucket_boundary: bool = arg(checks.flag)
     no_padding: bool = arg(checks.flag)
     drop_remainder: bool = arg(checks.flag)

@@ -21,6 +21,7 @@ DEFAULT_CYCLE_LENGTH = 8
 """tf.data takes the number of CPUs, but a stream must not depend on the machine."""
 _LONG_ADVANCE = 1024
 """While more elements than this are skipped, new inner datasets do not read ahead."""
+_ENDLESS = ("repeat", "counter")
 
 
 def _cycle_length(name: str, value: Any) -> int:
@@ -114,7 +115,12 @@ class _CycleCursor(Holder[_Nesting]):
             for number, turn in sorted((slot[0], turn) for turn, slot in enumerate(listed) if slot):
                 self.slots[turn] = self._open(self.reread(number), number, tuple(listed[turn][1:]))
 
-        self.resume(saved, replay, reach=self.width, droppable=False)
+        # Adapting may cost a buffer's worth, but never the rest of a file or of an endless dataset.
+        nodes = (node for slot in listed if slot for node in slot[1].node.walk())
+        droppable = self.ctx.restore.lossy and not any(node.operator.external or node.op in _ENDLESS for node in nodes)
+        if not self.resume(saved, replay, reach=self.width, droppable=droppable) and any(listed):
+            self._close_slots()
+            self.slots, self.turn, self.taken = [], 0, 0
 
     def _start(self, element: Any, number: int, saved: tuple[Scope, Snapshot] | None = None) -> Started:
         stage = self.stage
@@ -202,8 +208,11 @@ class _CycleCursor(Holder[_Nesting]):
         self.moved.clear()
         return self.turn, self.taken, tuple(self.listed), self.outer
 
-    def release(self) -> None:
+    def _close_slots(self) -> None:
         for slot in self.slots:
             if slot:
                 slot.cursor.close()
+
+    def release(self) -> None:
+        self._close_slots()
         super().release()

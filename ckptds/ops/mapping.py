@@ -7,12 +7,16 @@ from typing import Any, Self
 from ckptds.core import checks
 from ckptds.core.context import Context
 from ckptds.core.cursor import Cursor, Hole, Relay, Run
+from ckptds.core.description import show
+from ckptds.core.fingerprint import function_name
 from ckptds.core.layout import Snapshot
 from ckptds.core.randomness import derive, generator_for
 from ckptds.core.stage import Indices, Lineage, Role, Stage, Unary, arg, spread
 from ckptds.ops.counting import Enumerate
 from ckptds.parallel.mapping import map_ahead, map_rows
 from ckptds.parallel.workers import any_executor, workers_of
+
+_BLAME = "ckptds: raised by"
 
 
 def guarded(call: Callable[[Any], Any], element: Any) -> Any:
@@ -25,6 +29,20 @@ def guarded(call: Callable[[Any], Any], element: Any) -> Any:
         raise
     except Exception as error:
         return Hole(error)
+
+
+def blame(error: Exception, op: str, function: Callable[..., Any], element: Any) -> None:
+    """Say on which element a user's function failed, since the iterator's position may count batches of them."""
+    if not any(note.startswith(_BLAME) for note in getattr(error, "__notes__", ())):
+        error.add_note(f"{_BLAME} {op}({function_name(function)}) on the element {show(element)}")
+
+
+def call_spread(op: str, function: Callable[..., Any], element: Any) -> Any:
+    try:
+        return spread(function, element)
+    except Exception as error:
+        blame(error, op, function, element)
+        raise
 
 
 def _past_holes(call: Callable[[Any], Any], element: Any) -> Any:
@@ -41,7 +59,7 @@ class Mapping(Unary):
     @cached_property
     def call(self) -> Callable[[Any], Any]:
         """What to do with an element of `source`. It is made once, so that workers are sent it once."""
-        return partial(spread, self.map_func)
+        return partial(call_spread, self.op, self.map_func)
 
     def source(self, ctx: Context) -> Stage:
         return self.input
@@ -111,16 +129,26 @@ _INDEX_BITS = 128
 
 def _with_generator(function: Callable[..., Any], numbered: tuple[int, Any]) -> Any:
     number, element = numbered
-    return function(element, generator_for(*divmod(number, 1 << _INDEX_BITS)))
+    try:
+        return function(element, generator_for(*divmod(number, 1 << _INDEX_BITS)))
+    except Exception as error:
+        blame(error, "random_map", function, element)
+        raise
 
 
 class _MapCursor(Relay[Mapping]):
     def run(self) -> Run:
         call = self.stage.call
-        if isinstance(call, partial) and call.func is spread:  # The common case, without two extra calls an element.
+        if (
+            isinstance(call, partial) and call.func is call_spread
+        ):  # The common case, without two extra calls an element.
             function = self.stage.map_func
             for element in self.input.elements:
-                yield function(*element) if type(element) is tuple else function(element)
+                try:
+                    yield function(*element) if type(element) is tuple else function(element)
+                except Exception as error:
+                    blame(error, "map", function, element)
+                    raise
         else:
             for element in self.input.elements:
                 yield call(element)

@@ -4,7 +4,7 @@ import math
 import numbers
 import operator
 import reprlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Any, TypeVar
 
@@ -44,12 +44,28 @@ def _weights(name: str, weights: Any) -> dict[Key, float]:
 
 
 class _ChoosingCursor(NaryCursor[N]):
+    def open_inputs(self, states: Sequence[tuple[Key, Snapshot]]) -> None:
+        super().open_inputs(states)
+        self.listed: dict[Key, Snapshot] = {}
+        self.moved: set[Key] = set()
+        """The inputs whose part of the snapshot, in `listed`, is out of date."""
+
+    def snapshot(self) -> Snapshot:
+        listed, cursors = self.listed, self.cursors
+        if len(listed) < len(cursors):
+            listed = self.listed = {key: (key, cursor.snapshot()) for key, cursor in cursors.items()}
+        for key in self.moved:
+            listed[key] = key, cursors[key].snapshot()
+        self.moved.clear()
+        return tuple(listed.values())
+
     def choose(self) -> Key:
         """The input to try next, or None at the end."""
         raise NotImplementedError
 
     def run(self) -> Run:
         while (key := self.choose()) is not None:
+            self.moved.add(key)
             element = next((self.cursors.get(key) or self.cursor(key)).elements, END)
             if element is END:
                 self.finish(key)
@@ -59,6 +75,7 @@ class _ChoosingCursor(NaryCursor[N]):
     def skip(self, count: int) -> int:
         passed = 0
         while passed < count and (key := self.choose()) is not None:
+            self.moved.add(key)
             if self.cursor(key).advance(1):
                 passed += 1
             else:
@@ -175,7 +192,10 @@ class _ChooseCursor(_ChoosingCursor[Choose]):
         self._count_finished()
 
     def choose(self) -> Key:
-        if self.over or (choice := next(self.cursor(CHOICES).elements, END)) is END:
+        if self.over:
+            return None
+        self.moved.add(CHOICES)
+        if (choice := next(self.cursor(CHOICES).elements, END)) is END:
             return None
         if not hasattr(choice, "__index__") or not 0 <= operator.index(choice) < self.sources:
             raise ValueError(f"choose_from_datasets: a choice must be from 0 to {self.sources - 1}, but got {choice!r}")

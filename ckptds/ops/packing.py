@@ -18,7 +18,7 @@ from ckptds.core.replay import Holder
 from ckptds.core.snapshot import Held
 from ckptds.core.stacking import Array, as_array, fill_value, is_numeric, join_leaves
 from ckptds.core.stage import Unary, arg
-from ckptds.ops.padding import setting_at
+from ckptds.ops.padding import refuse_mapping, setting_at, values_check
 
 FIT_ROWS = 64
 """In "fit" mode, documents are placed together until they would fill this many rows."""
@@ -33,7 +33,7 @@ class Pack(Unary):
     length: int = arg(checks.positive)
     mode: str = arg(checks.one_of("concat", "fit"))
     drop_remainder: bool = arg(checks.flag)
-    pad_value: Any = arg(checks.plain)
+    pad_value: Any = arg(values_check)
     segments: bool = arg(checks.flag)
 
     @property
@@ -91,7 +91,9 @@ def _document(element: Any) -> tuple[Any, int]:
     lengths = set()
     for path, leaf in leaves_of(document):
         if leaf.ndim != 1:
-            raise ValueError(f"pack: {leaf_name(path)} must be a 1-D array, but has shape {leaf.shape}")
+            refuse_mapping(path, leaf)
+            found = f"is a {type(leaf.item()).__name__}" if not leaf.ndim else f"has shape {leaf.shape}"
+            raise ValueError(f"pack: {leaf_name(path)} must be a 1-D array of tokens, but {found}")
         lengths.add(len(leaf))
     if len(lengths) != 1:
         shapes = map_leaves(len, document)

@@ -1,13 +1,14 @@
 """Stacking leaves of different shapes."""
 
 import operator
-from collections.abc import Sequence
+import reprlib
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ckptds.core import checks
-from ckptds.core.nest import children_of, is_structure, leaf_name, like
+from ckptds.core.nest import children_of, is_structure, leaf_name, leaves_of, like
 from ckptds.core.stacking import Array, as_array, common_dtype, fill_value
 
 
@@ -20,6 +21,20 @@ def shapes_check(name: str, value: Any) -> Any:
     if is_structure(value):
         return like(value, [shapes_check(name, child) for child in children_of(value)])
     return None if value is None or checks.integer(-1)(f"a size in {name}", value) == -1 else operator.index(value)
+
+
+def values_check(name: str, value: Any) -> Any:
+    """A scalar, or a structure of them."""
+    for _, leaf in leaves_of(checks.plain(name, value)):
+        if isinstance(leaf, list) or getattr(leaf, "ndim", None):
+            raise TypeError(f"{name} must be a scalar, or a tuple or dict of scalars, but got {reprlib.repr(value)}")
+    return value
+
+
+def refuse_mapping(path: tuple[Any, ...], leaf: Array) -> None:
+    """Tokenizers return mappings that are no dicts. As leaves they would go unpadded, without a word."""
+    if leaf.dtype.hasobject and not leaf.ndim and isinstance(found := leaf.item(), Mapping):
+        raise ValueError(f"{leaf_name(path)} is a {type(found).__name__}, which is no dict. Wrap it in dict(...)")
 
 
 def setting_at(settings: Any, path: tuple[Any, ...], name: str) -> Any:
@@ -36,6 +51,7 @@ def setting_at(settings: Any, path: tuple[Any, ...], name: str) -> Any:
 
 def pad_leaves(shapes: Any, values: Any, open_size: int | None, path: tuple[Any, ...], leaves: Sequence[Any]) -> Array:
     arrays = [as_array(leaf) for leaf in leaves]
+    refuse_mapping(path, arrays[0])
     rank = arrays[0].ndim
     shape = setting_at(shapes, path, "padded_shapes")
     shape = [None] * rank if shape is None else [shape] if isinstance(shape, int) else shape

@@ -59,6 +59,10 @@ class Range(_Progression):
     def validate(self) -> None:
         if not self.step:
             raise ValueError("step must not be 0")
+        if self.cardinality and self.dtype and np.dtype(self.dtype).kind != "f":
+            limits, last = np.iinfo(self.dtype), self.start + (self.cardinality - 1) * self.step
+            if not (limits.min <= min(self.start, last) and max(self.start, last) <= limits.max):
+                raise ValueError(f"output_type={self.dtype} cannot hold the values from {self.start} to {last}")
 
     def measure(self) -> int:
         return max(-((self.start - self.stop) // self.step), 0)

@@ -1,14 +1,16 @@
 """One rank's rows of each batch. These stages only run: they stand in for a pipeline, and make its snapshots."""
 
-from itertools import islice, repeat
+from collections.abc import Iterator
+from itertools import chain, islice, repeat
 from typing import Any, Protocol
 
 from ckptds.core.context import Context, Schedule
-from ckptds.core.cursor import Cursor, Hole, Relay, Run, UnaryCursor, saved_or
+from ckptds.core.cursor import Cursor, Hole, Relay, Run, UnaryCursor
 from ckptds.core.layout import Snapshot
 from ckptds.core.stacking import cut, row_count
 from ckptds.core.stage import Stage, Unary, arg
 from ckptds.ops.mapping import Mapping
+from ckptds.ops.rows import RowCursor
 
 _HOLE = Hole()
 
@@ -60,12 +62,11 @@ class RankBatch(RankRows):
         return _RankBatchCursor(self, ctx, state)
 
 
-class _RankBatchCursor(UnaryCursor[RankBatch]):
+class _RankBatchCursor(RowCursor[RankBatch]):
     def start(self, state: Snapshot) -> None:
         batch: Any = self.stage.input
         self.batch: _Batch = batch
-        self.rows, inner = saved_or(state, 0, None)
-        self.sizes = self.ctx.schedule(self.batch.batch_size)
+        inner = self.count_from(state, self.batch.batch_size, self.batch.drop_remainder)
         source = self.batch.input
         self.masks = _ends_in_maps(source) or (source.indexable and not source.gathers)
         self.input = (self._masked(source) if self.masks else source).open(self.ctx.into(), inner)
@@ -91,7 +92,7 @@ class _RankBatchCursor(UnaryCursor[RankBatch]):
                 continue
             elements = list(islice(source.elements, size))
             self.rows += len(elements)
-            if len(elements) < (size if self.batch.drop_remainder else 1):
+            if not self.is_batch(len(elements), size):
                 return
             start, stop = share(len(elements), self.stage.world_size, self.stage.rank)
             if self.masks and start < stop:
@@ -99,20 +100,22 @@ class _RankBatchCursor(UnaryCursor[RankBatch]):
             else:
                 yield cut(self.batch.collate(elements[:1] if self.masks else elements), slice(start, stop))
 
-    def snapshot(self) -> Snapshot:
-        return self.rows, self.input.snapshot()
-
     def skip(self, count: int) -> int:
-        """A mask's snapshots are right only between batches, which read-ahead does not respect, so go around it."""
-        self.restart()
         state = self.snapshot()
-        self.input.close()
-        self.input = self.stage.input.open(self.ctx, state)
-        passed = self.input.advance(count)
-        state = self.input.snapshot()
-        self.input.close()
-        self.start(state)
-        return passed
+        try:
+            return super().skip(count)
+        except _ReopenedError:  # Rare, so go around the mask with the whole batch's cursor.
+            self.restart()
+            self.input.close()
+            self.input = self.stage.input.open(self.ctx, state)
+            passed, state = self.input.advance(count), self.input.snapshot()
+            self.input.close()
+            self.start(state)
+            return passed
+
+
+class _ReopenedError(Exception):
+    """Read-ahead has tried to open a mask again, after an error. A mask's snapshots are right only between batches."""
 
 
 def _ends_in_maps(stage: Stage) -> bool:
@@ -126,6 +129,9 @@ class _Mask(RankRows):
     rows_before: int = arg()
 
     def open(self, ctx: Context, state: Snapshot) -> Cursor[Any]:
+        if "opened" in vars(self):
+            raise _ReopenedError
+        vars(self)["opened"] = True
         return _MaskCursor(self, ctx, state)
 
     def kept(self, rows: int) -> tuple[int, int]:
@@ -136,6 +142,9 @@ class _Mask(RankRows):
 class _MaskCursor(UnaryCursor[_Mask]):
     def start(self, state: Snapshot) -> None:
         self.input = self.stage.input.open(self.ctx, state)
+        self.rows = self.stage.rows_before
+        self.batch: Iterator[Any] = iter(())
+        """What is left of the batch that was read last."""
 
     def _read(self, size: int) -> tuple[list[Any], int]:
         """The rows to keep from the next batch, and how many it has in all."""
@@ -145,22 +154,27 @@ class _MaskCursor(UnaryCursor[_Mask]):
             if rows in (0, size):
                 return kept, rows
             self.input.close()
-            self.start(before)
+            self.input = self.stage.input.open(self.ctx, before)
             return self.input.pick(list(range(*self.stage.kept(rows))), size)
         elements = list(islice(self.input.elements, size))
         return elements[slice(*self.stage.kept(len(elements)))], len(elements)
 
     def run(self) -> Run:
-        passed = self.stage.rows_before
         while True:
-            kept, rows = self._read(self.stage.sizes.at(passed)[1])
+            yield from self.batch
+            kept, rows = self._read(self.stage.sizes.at(self.rows)[1])
             if not rows:
                 return
-            passed += rows
+            self.rows += rows
             start, stop = self.stage.kept(rows)
-            yield from repeat(_HOLE, start)
-            yield from kept
-            yield from repeat(_HOLE, rows - stop)
+            self.batch = chain(repeat(_HOLE, start), kept, repeat(_HOLE, rows - stop))
+
+    def skip(self, count: int) -> int:
+        """It is only ever asked to skip to the end of a batch."""
+        left_over = len(list(self.batch))
+        passed = self.input.advance(count - left_over)
+        self.rows += passed
+        return left_over + passed
 
     def snapshot(self) -> Snapshot:
         return self.input.snapshot()

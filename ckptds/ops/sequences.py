@@ -14,7 +14,7 @@ from ckptds.core.context import Context
 from ckptds.core.cursor import Cursor, Run
 from ckptds.core.indexing import Indexed
 from ckptds.core.layout import Kind, Snapshot
-from ckptds.core.nest import copied
+from ckptds.core.nest import copied, map_leaves
 from ckptds.core.stacking import stack
 from ckptds.core.stage import Indices, Role, Stage, arg
 from ckptds.errors import MismatchError
@@ -28,6 +28,8 @@ def _sequence(name: str, value: Any) -> Any:
         raise TypeError(
             f"{name} must have len() and [i], but got a {type(value).__name__}; for a stream use from_generator"
         )
+    if isinstance(value, dict) and value and 0 not in value:
+        raise TypeError(f"{name} is a dict, which has no item 0; for the rows of its columns use from_tensor_slices")
     return value
 
 
@@ -58,7 +60,8 @@ class FromSequence(Indexed):
         return callable(getattr(self.obj, "__getitems__", None))
 
     def gather(self, ctx: Context, indices: Indices) -> Any:
-        return stack(self._many(indices.tolist()))
+        batch = stack(self._many(indices.tolist()))
+        return map_leaves(lambda leaf: copied(leaf) if leaf.dtype.hasobject else leaf, batch)
 
     def _many(self, indices: list[int]) -> list[Any]:
         items = self.obj.__getitems__(indices)

@@ -71,6 +71,8 @@ class _WindowCursor(Holder[Window]):
     def _settle(self) -> None:
         if not self.buffer:
             self.mark = None
+            if self.ended:  # If the input goes on after all, under `adapt=True`, the next window starts here.
+                self.first = self.count
 
     def run(self) -> Run:
         stage = self.stage
@@ -79,7 +81,7 @@ class _WindowCursor(Holder[Window]):
             self._read_until(self.first + stage.span)
             if len(self.buffer) < (stage.span if stage.drop_remainder else 1):
                 self.buffer.clear()
-                self.first = max(self.first, self.count)
+                self._settle()
                 return
             elements = [element for element, _ in islice(self.buffer, 0, None, stage.stride)]
             self._move_to(self.first + stage.shift)
@@ -98,6 +100,5 @@ class _WindowCursor(Holder[Window]):
         passed = min(count, stage.windows_in(self.count - first))
         if passed < count:
             self.buffer.clear()
-            self.first = max(first + passed * stage.shift, self.count)
         self._settle()
         return passed

@@ -30,6 +30,18 @@ def define(source):
         "steps = [lambda x: x * {}]\nf = lambda x: steps[0](x)",
         "f = functools.partial(operator.mul, {})",
         "f = operator.itemgetter({})",
+        "f = {{'a': {}}}.get",
+        "f = functools.partial(lambda x, k: x * k, k={})",
+        "f = functools.partial(lambda x, **options: (x, options), k={})",
+        "config = {{'k': {}}}\nf = lambda x: x * config['k']",
+        "class C:\n fill, k = 0, {}\n def __call__(s, x): return x * s.k + s.fill\nf = C()",
+        "class C:\n __slots__ = 'k'\nc = C()\nc.k = {}\nf = lambda x: x * c.k",
+        "class C:\n n = {}\n k = property(lambda s: s.n)\nc = C()\nf = lambda x: x * c.k",
+        "import enum\nmode = enum.Enum('Mode', 'A B')({})\nf = lambda x: (x, mode)",
+        "kind = np.dtype('i{}')\nf = lambda x: x.astype(kind)",
+        "part = slice({})\nf = lambda x: x[part]",
+        "vocab = dict.fromkeys(range(50_000), 0) | {{777: {}}}\nf = lambda x: vocab[x]",
+        "from ckptds import Dataset\ninner = Dataset.range({})\nf = lambda _: inner",
         "from ckptds import Dataset\nby = {{'a': Dataset.range(3).map(lambda x: x * {})}}\nf = lambda key: by[key]",
         "class C: pass\nconfig = C()\nconfig.k = {}\nf = lambda x: x * config.k",
         "class C:\n def __init__(s, k): s.k = k\n def __call__(s, x): return s.go(x)\n def go(s, x): return x * s.k\n"
@@ -58,6 +70,10 @@ def test_an_edit_is_noticed_and_a_redefinition_is_not(template):
         "class C: n = 0\nc = C()\ndef f(x): c.n += 1",
         "f = functools.partial(lambda log, x: log.append(x), [])",
         "f = [].append",
+        "import collections\ncounts = collections.defaultdict(int)\nf = lambda x: counts[x]",
+        "class C:\n k = functools.cached_property(lambda s: 2)\n def __call__(s, x): return x * s.k\nf = C()",
+        "n = 0\ndef bump():\n global n\n n += 1\nf = lambda x: (bump(), n)",
+        "log = {'a': [], 'k': 1}\nf = lambda x: (log[x and 'a'].append(x), len(log), log['a'])",
     ],
 )
 def test_what_a_function_changes_as_it_runs_is_left_out(source):
@@ -65,6 +81,18 @@ def test_what_a_function_changes_as_it_runs_is_left_out(source):
     before = fingerprint(function)
     function(1), function(2)
     assert fingerprint(function).matches(before)
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "config = {{'k': 2, 'rank': {}}}\nf = lambda x: x * config['k']",
+        "import collections\nconfig = collections.namedtuple('C', 'k rank')(2, {})\nf = lambda x: x * config.k",
+        "import types\nconfig = types.SimpleNamespace(k=2, rank={})\nf = lambda x: x * config.k",
+    ],
+)
+def test_settings_that_a_function_does_not_read_are_left_out(template):
+    assert fingerprint(define(template.format(0))).matches(fingerprint(define(template.format(1))))
 
 
 def test_comments_docstrings_and_line_numbers_are_left_out():

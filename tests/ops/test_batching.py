@@ -1,4 +1,4 @@
-from collections import namedtuple
+from collections import UserDict, namedtuple
 
 import numpy as np
 import pytest
@@ -121,3 +121,17 @@ def test_buckets_pad_to_their_boundary_and_flush_in_order():
     assert read(ds.bucket_by_sequence_length(len, [3], [2, 3], drop_remainder=True)) == [[[1, 0], [2, 2]]]
     with pytest.raises(ValueError, match="below the last boundary"):
         read(ds.bucket_by_sequence_length(len, [3], [2, 2], pad_to_bucket_boundary=True))
+
+
+@pytest.mark.parametrize(
+    ("element", "collate", "error", "words"),
+    [
+        (UserDict(ids=[1]), lambda ds: ds.padded_batch(1), ValueError, "UserDict.*dict"),
+        (UserDict(ids=[1]), lambda ds: ds.pack(2), ValueError, "UserDict.*dict"),
+        (np.ma.array([1], mask=True), lambda ds: ds.batch(1), TypeError, "mask"),
+        (np.ones(1, np.float16), lambda ds: ds.padded_batch(1, [2], -1e9), ValueError, "float16"),
+    ],
+)
+def test_what_would_be_lost_without_a_word_is_refused(element, collate, error, words):
+    with pytest.raises(error, match=words):
+        read(collate(Dataset.from_sequence([element])))

@@ -1,3 +1,5 @@
+import threading
+
 import numpy as np
 import pytest
 
@@ -148,3 +150,26 @@ def test_a_ranks_work_does_not_grow_with_the_other_ranks_parts():
         return make.calls, function.calls
 
     assert calls(64) == calls(1024) == (18, 4)
+
+
+@pytest.mark.parametrize("between", [lambda ds: ds, lambda ds: ds.map(abs), lambda ds: ds.map(abs, 2).prefetch(3)])
+def test_advance_on_a_rank_does_not_reopen_the_input(between):
+    generator = Counting(lambda: range(100))
+    it = between(Dataset.from_generator(generator)).batch(4).distribute(2, 1).iterator()
+    seen = [(read(it, 1), it.advance(1))[0] for _ in range(12)]
+    assert (seen, generator.calls) == ([[[start + 2, start + 3]] for start in range(0, 96, 8)], 1)
+
+
+def test_advance_on_a_rank_steps_over_a_failure_that_read_ahead_has_met():
+    failed = threading.Event()
+
+    def check(x):
+        if x == 7:
+            failed.set()
+            raise ValueError
+        return x
+
+    it = Dataset.range(14).map(check).prefetch(20).batch(4).distribute(2, 1).iterator()
+    assert read(it, 1) == [[2, 3]]
+    assert failed.wait(60)
+    assert (it.advance(1), read(it)) == (1, [[10, 11], [13]])

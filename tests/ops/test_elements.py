@@ -59,7 +59,7 @@ def test_ignore_errors_drops_only_the_failing_elements_across_a_restore(error, w
 def test_ignore_errors_counts_and_logs(caplog):
     with caplog.at_level(logging.WARNING, "ckptds"):
         assert read(Dataset.from_sequence("1x2y").map(int).ignore_errors()) == [1, 2]
-    assert ["2 so far" in line and "'y'" in line for line in caplog.messages] == [False, True]
+    assert ["2 so far" in line and "map(int) on the element 'y'" in line for line in caplog.messages] == [False, True]
 
 
 def test_ignore_errors_has_limits():
@@ -128,3 +128,17 @@ def test_repeating_an_empty_stream_ends_but_an_epoch_that_is_empty_by_chance_doe
     assert read(Dataset.range(3).filter(lambda _: False).repeat()) == []
     assert read(Dataset.range(3).shuffle().filter(lambda _: False).repeat().repeat(10**12)) == []
     assert read(Dataset.range(4).shuffle().take(1).filter(lambda x: x == 2).repeat(), 20) == [2] * 20
+
+
+@pytest.mark.parametrize(
+    "stage",
+    [
+        lambda ds: ds.map(int),
+        lambda ds: ds.map(int, 1, executor="process"),
+        lambda ds: ds.filter(int),
+        lambda ds: ds.random_map(lambda x, _: int(x), seed=0),
+    ],
+)
+def test_an_error_names_the_element_that_the_function_failed_on(stage):
+    with pytest.raises(ValueError, match="on the element 'bad'"):
+        read(stage(Dataset.from_sequence(["1", "bad"])).map(str).batch(2))

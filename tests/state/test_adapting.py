@@ -60,7 +60,7 @@ AFTER = {
     "nothing": lambda ds: ds,
     "shuffle": lambda ds: ds.shuffle(5),
     "prefetch and shuffle": lambda ds: ds.prefetch(4).shuffle(3).prefetch(2),
-    "two shuffles": lambda ds: ds.shuffle(4).map(lambda x: [x, x]).unbatch().shard(2, 0).shuffle(7),
+    "two shuffles": lambda ds: ds.shuffle(4).map(lambda x: [x]).unbatch().shuffle(7),
     "pack": lambda ds: ds.shuffle(6).map(lambda x: np.atleast_1d(x).repeat(3) + 1).pack(4).unbatch().filter(bool),
     "interleave": lambda ds: ds.interleave(lambda x: Dataset.from_tensors(x).repeat(2), 3),
 }
@@ -160,7 +160,7 @@ def test_a_new_filter_with_no_buffer_downstream_is_exact_and_silent():
 @pytest.mark.parametrize("after", ["shuffle", "two shuffles", "prefetch and shuffle"])
 @pytest.mark.parametrize("old", [lambda ds: ds, lambda ds: ds.filter(lambda x: x % 3)])
 def test_a_changed_filter_ahead_of_a_buffer_warns_and_misses_at_most_what_was_held(old, after):
-    source = Dataset.range(600)
+    source = Dataset.range(60).flat_map(lambda x: Dataset.range(10 * x, 10 * x + 10))
     it = AFTER[after](old(source)).iterator()
     before = read(it, 100)
     new = AFTER[after](source.filter(lambda x: x % 5 == 1))
@@ -189,3 +189,72 @@ def test_a_count_of_a_stage_that_has_ended_warns_that_it_waits():
         it = restored(R.take(5).concatenate(R).repeat(2), state_at(R.take(2).concatenate(R).repeat(2), 61), adapt=True)
     assert ["next epoch" in str(warning.message) for warning in caught] == [True]
     assert read(it, 7) == [59, 0, 1, 2, 3, 4, 0]
+
+
+def mixture(**weights):
+    sources = {"a": Dataset.range(5), "b": Dataset.range(10, 15)}
+    return Dataset.sample_from_datasets({name: sources[name] for name in weights}, weights)
+
+
+@pytest.mark.parametrize(
+    ("saved", "current"), [(R.batch(4), R.batch(8)), (mixture(a=1, b=1), mixture(a=3, b=1)), (R, R.filter(bool))]
+)
+def test_a_change_that_would_make_shards_overlap_is_refused(saved, current):
+    with pytest.raises(MismatchError, match="distribute"):
+        restored(current.shard(2, 0), state_at(saved.shard(2, 0), 1), adapt=True)
+
+
+def test_counts_and_maps_may_change_ahead_of_a_shard():
+    assert across([R.take(3).shard(2, 1), R.take(9).map(abs).shard(2, 1)], [None, None]) == [1, 3, 5, 7]
+
+
+def test_ahead_of_a_cache_an_edited_filter_warns_and_a_new_map_is_exact():
+    blob = state_at(R.filter(bool).cache(), 5)
+    with pytest.warns(CheckpointWarning, match="cache goes by index"):
+        restored(R.filter(abs).cache(), blob, adapt=True)
+    assert next(restored(R.filter(bool).map(str).cache(), blob, adapt=True)) == "6"
+
+
+@pytest.mark.parametrize("after", ["shuffle", "two shuffles", "interleave"])
+@pytest.mark.parametrize("steps", range(7))
+def test_a_mixture_that_has_run_out_can_get_a_new_source(after, steps):
+    seen = across([AFTER[after](mixture(a=1)), AFTER[after](mixture(a=1, b=1))], [steps, None])
+    assert Counter(seen) == tally(after, [*range(5), *range(10, 15)])
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        lambda ds: ds.window(3).map(list),
+        lambda ds: ds.shuffle(3).window(3).flat_map(lambda window: window),
+        lambda ds: ds.batch(3).flat_map(Dataset.from_tensor_slices),
+    ],
+)
+@pytest.mark.parametrize("steps", range(6))
+def test_a_longer_count_after_a_short_window_or_batch_loses_nothing(after, steps):
+    assert sorted(flat(across([after(R.take(5)), after(R.take(9))], [steps, None]))) == list(range(9))
+
+
+def test_a_longer_count_that_cannot_take_effect_at_once_is_never_silent():
+    def draining(count):
+        return R.take(count).shuffle(10)
+
+    with pytest.warns(CheckpointWarning, match="next epoch"):
+        restored(draining(6).concatenate(R), state_at(draining(3).concatenate(R), 1), adapt=True)
+    with pytest.raises(MismatchError, match="already seen the old end"):
+        restored(R.flat_map(lambda _: draining(6)), state_at(R.flat_map(lambda _: draining(3)), 1), adapt=True)
+
+
+def test_a_new_filter_may_cost_an_open_window_but_never_an_open_file(tmp_path):
+    def windows(ds):
+        return ds.window(3).flat_map(lambda window: window)
+
+    with pytest.warns(CheckpointWarning, match="buffer's worth"):
+        it = restored(windows(R.filter(lambda x: x % 2)), state_at(windows(R), 4), adapt=True)
+    assert read(it) == list(range(7, 60, 2))
+    for name in "ab":
+        (tmp_path / name).write_text("1\n2\n")
+    files = Dataset.list_files(tmp_path / "*")
+    blob = state_at(files.flat_map(ckptds.read_lines), 1)
+    with pytest.raises(MismatchError):
+        restored(files.filter(lambda path: path.endswith("b")).flat_map(ckptds.read_lines), blob, adapt=True)
