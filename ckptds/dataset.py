@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -19,9 +20,6 @@ from ckptds.core.indexing import MAX_INDEX, why_not_indexable
 from ckptds.core.nest import copied
 from ckptds.core.spec import spec_of
 from ckptds.core.stage import Stage, stage_of
-from ckptds.files.cache import FileCache
-from ckptds.files.listing import ListFiles
-from ckptds.files.saved import Load, save
 from ckptds.iterator import DatasetIterator
 from ckptds.ops.accumulating import Scan, Unique
 from ckptds.ops.arrays import FromTensors, FromTensorSlices
@@ -53,6 +51,11 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 _Path = str | os.PathLike[str]
 _OwnExecutor = Literal["thread", "process"]
+
+
+def _files() -> Any:
+    """The file operators, which are loaded on first use to keep `import ckptds` quick."""
+    return importlib.import_module("ckptds.files")
 
 
 if TYPE_CHECKING:
@@ -173,7 +176,7 @@ class Dataset:
         >>> [os.path.basename(path) for path in Dataset.list_files("*.txt")]
         ['a.txt', 'b.txt']
         """
-        files = Dataset(ListFiles(file_pattern))
+        files = Dataset(_files().listing.ListFiles(file_pattern))
         return (
             files.shuffle(seed=seed) if shuffle is not None and checks.flag("list_files: shuffle", shuffle) else files
         )
@@ -181,7 +184,7 @@ class Dataset:
     @staticmethod
     def load(path: _Path) -> Dataset:
         """The elements that `save` wrote, with random access."""
-        return Dataset(Load(path))
+        return Dataset(_files().saved.Load(path))
 
     # Elements
 
@@ -525,7 +528,9 @@ class Dataset:
         1
         [None, None, None, None]
         """
-        return Dataset(Cache(self._stage) if filename in (None, "") else FileCache(self._stage, filename))
+        return Dataset(
+            Cache(self._stage) if filename in (None, "") else _files().cache.FileCache(self._stage, filename)
+        )
 
     def distribute(self, world_size: int, rank: int) -> Dataset:
         """This rank's rows of each batch. The state is the same on every rank, and restores on any world size.
@@ -564,7 +569,7 @@ class Dataset:
         '2'
         """
         with self._to_its_end("save") as elements:
-            save(elements, path)
+            _files().saved.save(elements, path)
 
     def _to_its_end(self, caller: str) -> DatasetIterator:
         if self._stage.endless:

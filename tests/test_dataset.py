@@ -130,3 +130,16 @@ def test_importing_loads_no_optional_package():
     loaded = set(run_python("import sys, ckptds; print(*sys.modules)").split())
     heavy = {"hypothesis", "torch", "pyarrow", "fsspec", "zstandard", "google", "ml_dtypes", "cloudpickle", "tqdm"}
     assert not loaded & heavy
+
+
+def test_a_state_that_names_a_reader_restores_before_any_reader_has_been_used(tmp_path):
+    (tmp_path / "lines").write_text("a\nb\n")
+    code = """
+        import pathlib, ckptds
+        it = iter(ckptds.Dataset.from_sequence(["lines"]).flat_map(lambda path: ckptds.read_lines(path)))
+        if (state := pathlib.Path("state")).exists():
+            it.restore_state(state.read_bytes())
+        print(next(it), all(hasattr(ckptds, name) for name in ckptds.__all__))
+        state.write_bytes(it.save_state())
+    """
+    assert [run_python(code, cwd=tmp_path) for _ in range(2)] == ["a True\n", "b True\n"]

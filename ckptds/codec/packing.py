@@ -5,7 +5,6 @@ import decimal
 import struct
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
@@ -71,13 +70,11 @@ class _Unpackable(Exception):
         return f"cannot encode {path if len(path) < 400 else path[:200] + '...' + path[-100:]}: {reason}."
 
 
-@dataclass(frozen=True)
 class _Chunk:
     """Bytes `start` to `stop` of an array. One that needs a copy is copied only when its turn comes."""
 
-    array: Array
-    start: int
-    stop: int
+    def __init__(self, array: Array, start: int, stop: int) -> None:
+        self.array, self.start, self.stop = array, start, stop
 
     def __len__(self) -> int:
         return self.stop - self.start

@@ -1,7 +1,6 @@
 """Stretches of bytes, in memory or in a file, and how to go through a large one without holding a copy of it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
@@ -12,12 +11,11 @@ BytesLike: TypeAlias = "bytes | bytearray | memoryview | np.ndarray[Any, Any]"
 BLOCK_SIZE = 256 * 1024
 
 
-@dataclass(frozen=True)
 class FileSpan:
     """Part of a seekable file, sliced like a `memoryview` and read only by `tobytes`."""
 
-    file: BinaryIO
-    offsets: range
+    def __init__(self, file: BinaryIO, offsets: range) -> None:
+        self.file, self.offsets = file, offsets
 
     def __len__(self) -> int:
         return len(self.offsets)

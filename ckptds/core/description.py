@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import reprlib
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -102,6 +103,8 @@ def _list(value: Any) -> list[Any]:
 
 def pop_inputs(op: Any, keys: list[Any], stack: list[Any]) -> dict[Key, Any]:
     """Take the inputs of a stage off the stack, while reading a pipeline that was listed sources first."""
+    if isinstance(op, str) and op not in OPERATORS:
+        importlib.import_module("ckptds.files")  # The only operators that `import ckptds` does not register.
     if not isinstance(op, str) or op not in OPERATORS:
         raise CorruptBlobError(f"the blob names an operator {show(op)} that this version lacks. Upgrade ckptds.")
     if issubclass(OPERATORS[op], Nary):

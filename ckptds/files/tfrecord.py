@@ -4,6 +4,7 @@ A record is its length (8 bytes), a checksum of those (4), the payload, and a ch
 little-endian, and a checksum is CRC-32C, rotated and offset.
 """
 
+import io
 import struct
 import sys
 from collections.abc import Callable, Iterator
@@ -11,6 +12,7 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ckptds.core.context import Context
 from ckptds.core.cursor import Cursor, Hole, Run
@@ -24,8 +26,6 @@ from ckptds.files.storage import Stored
 _HEADER = struct.Struct("<QI")
 _CHECKSUM = struct.Struct("<I")
 _FRAMING = _HEADER.size + _CHECKSUM.size
-_SEAM = struct.Struct("4s12s")
-"""One record's checksum, and the next one's header."""
 _MASK_OFFSET = 0xA282EAD8
 _KNOWN_HEADERS = 4096
 
@@ -35,9 +35,8 @@ def _masked(crc: int) -> int:
     return ((crc >> 15 | crc << 17) + _MASK_OFFSET) & 0xFFFFFFFF
 
 
-def _unmasked(stored: bytes) -> list[int]:
-    """Many checksums at once, from the bytes that they are stored as."""
-    rotated = np.frombuffer(stored, "<u4") - np.uint32(_MASK_OFFSET)
+def _unmasked(stored: NDArray[np.uint32]) -> list[int]:
+    rotated = stored - np.uint32(_MASK_OFFSET)
     crcs: list[int] = (rotated << np.uint32(15) | rotated >> np.uint32(17)).tolist()
     return crcs
 
@@ -138,19 +137,19 @@ class _TfrecordCursor(StreamCursor[ReadTfrecord]):
             block = self.stream.peek()
         except (OSError, DataError):  # The buffer was empty. The error belongs to the next record.
             return []
-        payloads, stored = [], []
-        known, unpack, last = self._lengths.get, _SEAM.unpack_from, len(block) - _SEAM.size
-        start, header = _HEADER.size, block[: _HEADER.size]
-        while (length := known(header) or self._learn(header)) is not None and (stop := start + length) <= last:
-            payloads.append(block[start:stop])
-            checksum, header = unpack(block, stop)
-            stored.append(checksum)
-            start = stop + _FRAMING
-        found, expected = list(map(self._crc, payloads)), _unmasked(b"".join(stored))
+        payloads, seams = [], []
+        read, known = io.BytesIO(block).read, self._lengths.get
+        header = read(_HEADER.size)
+        while (length := known(header) or self._learn(header)) is not None:
+            payloads.append(read(length))
+            seams.append(seam := read(_FRAMING))  # This record's checksum, and the next one's header.
+            header = seam[4:]
+        if seams and len(seams[-1]) < _FRAMING:
+            del payloads[-1], seams[-1]
+        found, expected = list(map(self._crc, payloads)), _unmasked(np.frombuffer(b"".join(seams), "<u4")[::4])
         if found != expected:
             del payloads[next(i for i, crc in enumerate(found) if crc != expected[i]) :]
-            start = _HEADER.size + sum(map(len, payloads)) + _FRAMING * len(payloads)
-        self.stream.seek(self.offset + start - _HEADER.size)
+        self.stream.seek(self.offset + sum(map(len, payloads)) + _FRAMING * len(payloads))
         return payloads
 
     def pass_records(self, count: int) -> int:

@@ -8,7 +8,6 @@ import reprlib
 from collections.abc import Hashable
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ckptds.core import checks
@@ -66,11 +65,14 @@ def usable_cpus() -> int:
 
 
 @cache
-def cpu_quota(membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> float:
+def cpu_quota(membership: str = "/proc/self/cgroup", mount: str = "/sys/fs/cgroup") -> float:
     """The tightest limit, in CPUs, on this process's control group and those above it."""
+    from pathlib import Path  # Slow to import, and needed only for AUTOTUNE.
+
+    root = Path(mount)
     folders = {root, root / "cpu"}
     with suppress(OSError):
-        for line in membership.read_text().splitlines():
+        for line in Path(membership).read_text().splitlines():
             _, controllers, group = line.split(":", 2)
             if not controllers or "cpu" in controllers.split(","):
                 path = Path(group.lstrip("/"))
