@@ -1,7 +1,7 @@
 """The one way in which a stage gets back the elements it holds: it reads them again, from a mark in its input."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from ckptds.core.context import Context
@@ -36,17 +36,15 @@ class Holder(Cursor[U]):
 
     def read(self) -> Any:
         """The input's next element, or END."""
-        if self.ended:
-            return END
-        mark = self.mark
-        if mark is None or self.count - mark[0] >= self.stride:
-            self.mark = (self.count, self.input.snapshot())
-        element = next(self.input.elements, END)
-        if element is END:
+        if not self.ended:
+            mark, count = self.mark, self.count
+            if mark is None or count - mark[0] >= self.stride:
+                self.mark = (count, self.input.snapshot())
+            for element in self.input.elements:
+                self.count = count + 1
+                return element
             self.ended = True
-        else:
-            self.count += 1
-        return element
+        return END
 
     def leave_mark(self) -> Mark:
         self.mark = (self.count, self.input.snapshot())
@@ -92,10 +90,9 @@ class Holder(Cursor[U]):
         self.count, self.ended = mark[0], False
         self.leave_mark()
 
-    def held(self, marks: Iterable[Mark | None], witness: Any = None) -> Held:
+    def held(self, marks: tuple[Any, ...], witness: Any = None) -> Held:
         """The snapshot of the input. With no marks nothing is held, and `mark` must be None."""
-        kept: Any = tuple(marks)
-        return Held(self.count, self.ended and bool(kept), witness, kept, self.input.snapshot())
+        return Held(self.count, self.ended and marks != (), witness, marks, self.input.snapshot())
 
     def resume(self, saved: Held | None, replay: Callable[[], Any], *, reach: float, droppable: bool = True) -> bool:
         """Open the input at `saved`, and say whether there were held elements and `replay` has brought them back.

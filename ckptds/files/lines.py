@@ -18,13 +18,14 @@ class ReadLines(TextReader):
 class _LinesCursor(TextCursor[ReadLines]):
     def records(self) -> Run:
         read_line, encoding, limit = self.read_line, self.encoding, self.stage.max_record_bytes
+        is_default = encoding == "utf-8"  # Naming the encoding costs a look-up for every line.
         while line := read_line():
             self.offset += (size := len(line))
             self.count += 1
             if size > limit:
                 self.check_size(line)
             try:
-                text = line.decode(encoding)
+                text = line.decode() if is_default else line.decode(encoding)
             except UnicodeError as error:
                 yield self.bad_line(line, self.count, self.undecodable(error))
                 continue

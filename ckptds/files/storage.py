@@ -157,6 +157,11 @@ class RawStream(io.RawIOBase):
     """What `io.BufferedReader` needs of a file, apart from `readinto` and `seek`."""
 
     position = 0
+    closed = False
+    """A plain attribute in place of the base's property, which `BufferedReader` would call for every line."""
+
+    def close(self) -> None:
+        self.closed = True
 
     def readable(self) -> bool:
         return True

@@ -95,15 +95,17 @@ class _BatchCursor(RowCursor[Batching]):
         self.input = self.stage.source.open(self.ctx.into(), inner)
 
     def run(self) -> Run:
-        stage, source = self.stage, self.input
+        stage, source, stacks = self.stage, self.input, self.stage.stacks
+        until, size = self.sizes.at(self.rows)
         while True:
-            size = self.sizes.at(self.rows)[1]
-            if stage.stacks and source.stackable() >= size:
+            if self.rows >= until:
+                until, size = self.sizes.at(self.rows)
+            if stacks and source.stackable() >= size:
                 self.rows += size
                 yield source.stack(size, 1)
                 continue
             elements = source.take(size)
-            self.rows += len(elements)
-            if not self.is_batch(len(elements), size):
+            self.rows += (rows := len(elements))
+            if rows < size and not self.is_batch(rows, size):
                 return
-            yield elements if stage.stacks and type(elements) is np.ndarray else stage.collate(list(elements))
+            yield elements if stacks and type(elements) is np.ndarray else stage.collate(list(elements))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from ckptds.core import checks
 from ckptds.core.context import Context
@@ -74,14 +74,14 @@ class Interleave(_Nesting):
         return workers_of(self)
 
 
-class _Slot(NamedTuple):
-    """An open inner dataset."""
+class _Slot:
+    """An open inner dataset, made from element `number`."""
 
-    cursor: Cursor[Any]
-    number: int
-    """The index of the element that it was made from."""
-    scope: Scope
-    mark: Mark | None
+    __slots__ = ("cursor", "elements", "mark", "number", "scope")
+
+    def __init__(self, cursor: Cursor[Any], number: int, scope: Scope, mark: Mark | None) -> None:
+        self.cursor, self.elements = cursor, cursor.elements
+        self.number, self.scope, self.mark = number, scope, mark
 
 
 class _CycleCursor(Holder[_Nesting]):
@@ -162,19 +162,23 @@ class _CycleCursor(Holder[_Nesting]):
         if self.workers and not self.scouting:
             self.input = scout(self.stage.input, self.ctx, self.input, self.count, self._start, self.workers.count)
             self.scouting = self.eager = True
-        slots, width, moved = self.slots, self.width, self.moved
-        last = self.block - 1
-        while slot := (self.turn < len(slots) and slots[self.turn]) or self._fill():
-            for element in slot[0].elements:
-                moved.add(self.turn)
-                if self.taken < last:
+        slots, moved = self.slots, self.moved
+        last_turn, last_taken = self.width - 1, self.block - 1
+        while True:
+            turn = self.turn
+            if turn >= len(slots) or (slot := slots[turn]) is None:
+                if self._fill() is None:
+                    return
+            elif (element := next(slot.elements, END)) is END:
+                self._finish(slot)
+            else:
+                moved.add(turn)
+                if self.taken < last_taken:
                     self.taken += 1
                 else:
-                    self.turn, self.taken = (self.turn + 1) % width, 0
+                    self.turn = turn + 1 if turn < last_turn else 0
+                    self.taken = 0
                 yield element
-                break
-            else:
-                self._finish(slot)
 
     def skip(self, count: int) -> int:
         left = count
@@ -198,13 +202,13 @@ class _CycleCursor(Holder[_Nesting]):
             marks = {slot.mark[0]: slot.mark for slot in slots if slot and slot.mark}
             if marks and self.mark:
                 marks[self.mark[0]] = self.mark  # One old, long dataset must not make the way to the present long.
-            self.outer = self.held([marks[index] for index in sorted(marks)])
+            self.outer = self.held(tuple(marks[index] for index in sorted(marks)))
             self.listed = [slot and (slot.number, slot.scope, slot.cursor.snapshot()) for slot in slots]
         else:
             listed = self.listed
             for turn in self.moved:
-                number, scope, _ = listed[turn]
-                listed[turn] = number, scope, slots[turn][0].snapshot()  # type: ignore[index]
+                if (slot := slots[turn]) is not None:
+                    listed[turn] = slot.number, slot.scope, slot.cursor.snapshot()
         self.moved.clear()
         return self.turn, self.taken, tuple(self.listed), self.outer
 

@@ -23,6 +23,8 @@ from ckptds.ops.padding import refuse_mapping, setting_at, values_check
 FIT_ROWS = 64
 """In "fit" mode, documents are placed together until they would fill this many rows."""
 
+_ARRAY = frozenset({np.ndarray})
+
 _Piece = tuple[Any, int, int]
 """A document, and the start and the stop of the part of it that lies in a row."""
 
@@ -71,7 +73,7 @@ class Pack(Unary):
 
 def _joined(pieces: Sequence[Any]) -> Array | None:
     """The usual case, quickly: bare arrays of one numeric dtype."""
-    if is_numeric(pieces[0]) and set(map(type, pieces)) == {np.ndarray}:
+    if is_numeric(pieces[0]) and _ARRAY.issuperset(map(type, pieces)):
         try:
             return np.concatenate(pieces, casting="no")
         except TypeError:
@@ -124,29 +126,28 @@ class _ConcatCursor(Holder[Pack]):
     def _pieces(self, tokens: int) -> tuple[list[Any], list[int]]:
         """The next `tokens` tokens, or all that are left, as pieces of documents with their sizes."""
         pieces, sizes, length = [], [], self.stage.length
-        document, offset, size = self.document, self.offset, self.size
-        while tokens:
-            if offset == size:
-                if not tokens % length:
-                    self.mark = None
-                if (document := self.read()) is END:
-                    break
-                if type(document) is np.ndarray and document.ndim == 1:
-                    offset, size = 0, len(document)
-                else:
-                    offset, (document, size) = 0, _document(document)
-            if not offset and size <= tokens:
-                piece, taken = document, size
+        document, start, size = self.document, self.offset, self.size
+        read, array = self.read, np.ndarray
+        while True:
+            if size - start > tokens:
+                pieces.append(_part(document, start, start + tokens))
+                sizes.append(tokens)
+                self.document, self.offset, self.size = document, start + tokens, size
+                return pieces, sizes
+            if start < size:
+                pieces.append(_part(document, start, size) if start else document)
+                sizes.append(size - start)
+                tokens -= size - start
+            if not tokens % length:  # Between rows, with nothing held.
+                self.mark = None
+            if not tokens or (document := read()) is END:
+                self.document, self.offset, self.size = None, 0, 0
+                return pieces, sizes
+            start = 0
+            if type(document) is array and document.ndim == 1:
+                size = len(document)
             else:
-                taken = min(size - offset, tokens)
-                piece = _part(document, offset, offset + taken)
-            if taken:
-                pieces.append(piece)
-                sizes.append(taken)
-                offset += taken
-                tokens -= taken
-        self.document, self.offset, self.size = document, offset, size
-        return pieces, sizes
+                document, size = _document(document)
 
     def _rows(self, pieces: list[Any], sizes: list[int]) -> Iterator[Any]:
         stage = self.stage

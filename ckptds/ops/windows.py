@@ -89,7 +89,7 @@ class _WindowCursor(Holder[Window]):
             yield map_columns(lambda _, leaves: self.ctx.as_dataset(own_elements(list(leaves))), elements)
 
     def snapshot(self) -> Snapshot:
-        return self.first, self.held([self.buffer[0][1]] if self.buffer else ())
+        return self.first, self.held((self.buffer[0][1],) if self.buffer else ())
 
     def skip(self, count: int) -> int:
         stage, first = self.stage, self.first
