@@ -1,11 +1,14 @@
 """Docstring examples run in an empty folder, with the usual imports made."""
 
 import os
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
 
 import ckptds
+
+collect_ignore = [f"ckptds/integrations/{name}.py" for name in ("torch", "lightning", "orbax") if not find_spec(name)]
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,8 @@
 """The one way in which a stage gets back the elements it holds: it reads them again, from a mark in its input."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any
 
 from ckptds.core.context import Context
@@ -45,6 +46,19 @@ class Holder(Cursor[U]):
                 return element
             self.ended = True
         return END
+
+    def stretch(self) -> Iterator[tuple[Any, int]]:
+        """Faster than `read`: each element up to the next mark, with the `count` after it, which the caller stores.
+
+        If that runs out, the caller calls `end_stretch`.
+        """
+        mark = self.mark if self.mark and self.count - self.mark[0] < self.stride else self.leave_mark()
+        numbers = range(self.count + 1, mark[0] + int(self.stride) + 1)
+        return zip(islice(self.input.elements, len(numbers)), numbers, strict=False)
+
+    def end_stretch(self) -> None:
+        assert self.mark
+        self.ended = self.count - self.mark[0] < self.stride
 
     def leave_mark(self) -> Mark:
         self.mark = (self.count, self.input.snapshot())

@@ -81,7 +81,11 @@ def _joined(pieces: Sequence[Any]) -> Array | None:
     return None
 
 
-def _part(document: Any, start: int, stop: int) -> Any:
+def _size(document: Any) -> int:
+    return len(document if type(document) is np.ndarray else leaves_of(document)[0][1])
+
+
+def _part(document: Any, start: int, stop: int | None) -> Any:
     return document[start:stop] if type(document) is np.ndarray else map_leaves(lambda leaf: leaf[start:stop], document)
 
 
@@ -104,7 +108,7 @@ def _document(element: Any) -> tuple[Any, int]:
 
 
 class _ConcatCursor(Holder[Pack]):
-    """Between rows it holds at most one document, of which the first `offset` tokens have gone."""
+    """Between rows it holds the last document read, of which the first `offset` tokens have gone."""
 
     stride = 64
     document: Any = None
@@ -118,70 +122,69 @@ class _ConcatCursor(Holder[Pack]):
             return self.size
 
         if self.resume(saved, replay, reach=self.stride):
-            require(0 < offset < self.size, self.stage)
+            require(0 < offset <= self.size, self.stage)
             self.offset = offset
         else:
             self.size = 0
 
-    def _pieces(self, tokens: int) -> tuple[list[Any], list[int]]:
-        """The next `tokens` tokens, or all that are left, as pieces of documents with their sizes."""
-        pieces, sizes, length = [], [], self.stage.length
+    def _pieces(self, tokens: int) -> tuple[list[Any], int]:
+        """The next `tokens` tokens as pieces of documents, and how many tokens the input fell short by."""
         document, start, size = self.document, self.offset, self.size
-        read, array = self.read, np.ndarray
-        while True:
-            if size - start > tokens:
-                pieces.append(_part(document, start, start + tokens))
-                sizes.append(tokens)
-                self.document, self.offset, self.size = document, start + tokens, size
-                return pieces, sizes
-            if start < size:
-                pieces.append(_part(document, start, size) if start else document)
-                sizes.append(size - start)
-                tokens -= size - start
-            if not tokens % length:  # Between rows, with nothing held.
-                self.mark = None
-            if not tokens or (document := read()) is END:
-                self.document, self.offset, self.size = None, 0, 0
-                return pieces, sizes
-            start = 0
-            if type(document) is array and document.ndim == 1:
-                size = len(document)
+        pieces = [document] if start < size else []
+        tokens -= size - start
+        array = np.ndarray
+        while tokens > 0 and not self.ended:
+            for document, self.count in self.stretch():  # noqa: B020
+                if type(document) is array and document.ndim == 1:
+                    size = len(document)
+                else:
+                    document, size = _document(document)
+                if size:
+                    pieces.append(document)
+                    if (tokens := tokens - size) <= 0:
+                        break
             else:
-                document, size = _document(document)
+                self.end_stretch()
+        if tokens < 0:
+            pieces[-1] = _part(document, 0, tokens)
+        if 0 < start < self.size:
+            pieces[0] = _part(pieces[0], start, None)
+        self.document, self.offset, self.size = (None, 0, 0) if tokens > 0 else (document, size + tokens, size)
+        return pieces, max(tokens, 0)
 
-    def _rows(self, pieces: list[Any], sizes: list[int]) -> Iterator[Any]:
+    def _rows(self, pieces: list[Any]) -> Iterator[Any]:
         stage = self.stage
-        row, row_sizes, room = [], [], stage.length
-        for piece, size in zip(pieces, sizes, strict=True):
-            start = 0
+        row, sizes, room = [], [], stage.length
+        for piece in pieces:
+            start, size = 0, _size(piece)
             while taken := min(size - start, room):
                 row.append(piece if taken == size else _part(piece, start, start + taken))
-                row_sizes.append(taken)
+                sizes.append(taken)
                 start += taken
                 if not (room := room - taken):
-                    yield stage.row(row, row_sizes)
-                    row, row_sizes, room = [], [], stage.length
+                    yield stage.row(row, sizes)
+                    row, sizes, room = [], [], stage.length
         if row and not stage.drop_remainder:
-            yield stage.row(row, row_sizes)
+            yield stage.row(row, sizes)
 
     def run(self) -> Run:
         stage = self.stage
         while True:
-            pieces, sizes = self._pieces(stage.length)
-            if sum(sizes) < (stage.length if stage.drop_remainder else 1):
+            pieces, short = self._pieces(stage.length)
+            if not pieces or (short and stage.drop_remainder):
                 return
-            yield stage.row(pieces, sizes)
+            yield stage.row(pieces, list(map(_size, pieces)))
 
     def take(self, count: int) -> Sequence[Any] | Array:
         """One copy for the whole batch, in place of one for each row and another to stack them."""
         length = self.stage.length
-        pieces, sizes = self._pieces(count * length)
-        if not self.stage.segments and sum(sizes) == count * length and (joined := _joined(pieces)) is not None:
+        pieces, short = self._pieces(count * length)
+        if not (short or self.stage.segments) and (joined := _joined(pieces)) is not None:
             return joined.reshape(count, length)
-        return list(self._rows(pieces, sizes))
+        return list(self._rows(pieces))
 
     def snapshot(self) -> Snapshot:
-        return (self.offset, self.held((self.mark,), self.size)) if self.offset < self.size else (0, self.held(()))
+        return (self.offset, self.held((self.mark,), self.size)) if self.size else (0, self.held(()))
 
 
 class _FitCursor(Holder[Pack]):
