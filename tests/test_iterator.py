@@ -1,5 +1,6 @@
 import copy
 import signal
+import sys
 import threading
 import tracemalloc
 import warnings
@@ -273,3 +274,39 @@ def test_a_replay_that_goes_astray_is_refused():
     ds = Dataset.range(1000).filter(lambda _: next(flips)).shuffle(50)
     with pytest.raises(MismatchError, match=r"shuffle.*not deterministic"):
         restored(ds, state_at(ds, 130))
+
+
+@pytest.mark.parametrize(
+    "ds",
+    [
+        Dataset.range(3000).map(abs),
+        Dataset.range(1500).shuffle(5).batch(3).unbatch().map(int).repeat(2),
+        Dataset.range(1000).interleave(lambda x: Dataset.range(x, x + 3), 2).map(abs, 2).prefetch(2),
+    ],
+)
+def test_an_interrupt_at_any_instant_leaves_a_valid_position(ds):
+    """A profile hook raises at the n-th call or return inside `next`, which is where Python delivers signals."""
+    whole, it = read(ds), ds.iterator()
+    for countdown in np.random.default_rng(0).integers(1, 40, 600).tolist():
+        before, left = it.position, [countdown]
+
+        def interrupt(frame, event, argument, left=left):
+            if event in ("call", "c_return") and "ckptds" in frame.f_globals["__name__"]:
+                left[0] -= 1
+                if not left[0]:
+                    raise KeyboardInterrupt
+
+        try:
+            sys.setprofile(interrupt)
+            element = next(it)
+        except KeyboardInterrupt:
+            element = None
+        finally:
+            sys.setprofile(None)
+        position = it.position
+        assert (element, position) in [(None, before), (None, before + 1), (whole[before], before + 1)]
+        if countdown % 2:
+            assert next(it) == whole[position]
+            it.advance(0)  # So that the next call takes the slow path.
+    position = it.position
+    assert read(it) == whole[position:]

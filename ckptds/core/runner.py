@@ -153,7 +153,8 @@ class Runner:
         source, self._source = self._source, None
         assert source is not None
         position, _, stream = self.at
-        snapshot = self._cursor.snapshot
+        cursor = self._cursor
+        snapshot = cursor.snapshot
         try:
             for element in source:
                 position += 1
@@ -163,7 +164,8 @@ class Runner:
             if not (isinstance(error, GeneratorExit) and raised_here(error)):
                 self._recover(error)
                 raise
-        self._source = self._cursor.elements
+        if self._cursor is cursor:  # After an interrupt, a traceback may keep this generator beyond its cursor.
+            self._source = cursor.elements
 
     def _stop_elements(self) -> bool:
         """Close the fast path, and say whether no thread was in it."""
