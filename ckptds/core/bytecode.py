@@ -2,6 +2,7 @@
 
 import dis
 import functools
+import inspect
 from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple, TypeAlias
@@ -26,7 +27,7 @@ class Analysis(NamedTuple):
     bytecode: str
     """A digest that leaves out file names, line numbers and docstrings."""
     vocabulary: set[Any]
-    """Names, operators and simple constants, which are the same on every Python."""
+    """Parameters, names, operators and simple constants, which are the same on every Python."""
     global_names: set[str]
     reads: set[Reference]
     rebinds: set[Reference]
@@ -37,8 +38,12 @@ class Analysis(NamedTuple):
 @functools.lru_cache(maxsize=1024)
 def analyse(code: CodeType) -> Analysis:
     instructions = [item for item in dis.get_instructions(code) if item.opname not in ("EXTENDED_ARG", "NOP")]
+    stars = (bool(code.co_flags & inspect.CO_VARARGS), bool(code.co_flags & inspect.CO_VARKEYWORDS))
+    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + sum(stars)]
     found = Analysis("", set(), set(), set(), set(), set())
-    steps = []
+    steps: list[Any] = [parameters, stars]
+    if not code.co_name.endswith("comp>"):  # From Python 3.12 on, a comprehension has no code of its own.
+        found.vocabulary.add((parameters, stars))
     for item in instructions:
         value = code.co_consts[item.arg or 0] if item.opname == "KW_NAMES" else item.argval
         if isinstance(value, CodeType):

@@ -124,7 +124,7 @@ class Partitioned(Stage):
 
 
 class _PartsCursor(Cursor[Partitioned]):
-    parts: dict[int, tuple[Scope, Cursor[Any]]]
+    parts: dict[int, tuple[Scope, Cursor[Any]]] = {}
 
     def start(self, state: Snapshot) -> None:
         stage = self.stage

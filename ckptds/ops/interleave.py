@@ -87,7 +87,7 @@ class _Slot:
 class _CycleCursor(Holder[_Nesting]):
     """Follows tf.data's order: a slot whose dataset has ended loses its turn, and is refilled at its next one."""
 
-    slots: list[_Slot | None]
+    slots: list[_Slot | None] = []
     turn: int
     taken: int
     scouting = False

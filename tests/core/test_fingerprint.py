@@ -95,6 +95,12 @@ def test_settings_that_a_function_does_not_read_are_left_out(template):
     assert fingerprint(define(template.format(0))).matches(fingerprint(define(template.format(1))))
 
 
+@pytest.mark.parametrize("other", ["lambda b, a: a - b", "lambda a, b, c: a - b", "lambda a, *b: a - b"])
+def test_other_parameters_are_noticed_on_any_python(other):
+    elsewhere = fingerprint(define("f = lambda a, b: a - b"))._replace(python="3.0")
+    assert not fingerprint(define(f"f = {other}")).matches(elsewhere)
+
+
 def test_comments_docstrings_and_line_numbers_are_left_out():
     edited = '\n\ndef f(x):\n """Adds."""\n # One.\n return (x\n  + 1)'
     assert fingerprint(define("def f(x): return x + 1")).matches(fingerprint(define(edited)))
