@@ -287,7 +287,7 @@ def test_a_replay_that_goes_astray_is_refused():
 def test_an_interrupt_at_any_instant_leaves_a_valid_position(ds):
     """A profile hook raises at the n-th call or return inside `next`, which is where Python delivers signals."""
     whole, it = read(ds), ds.iterator()
-    for countdown in np.random.default_rng(0).integers(1, 40, 600).tolist():
+    for countdown in np.random.default_rng(0).integers(1, 30, 900).tolist():
         before, left = it.position, [countdown]
 
         def interrupt(frame, event, argument, left=left):

@@ -68,16 +68,19 @@ class Runner:
 
     def next(self) -> Any:
         """The next element, or END."""
-        with self._alone(), _OnError(self._recover):
-            while self._ready():
-                elements = self._recorded()
-                if (element := next(elements, END)) is not END:
-                    self.elements = elements
-                    if self._resources.closed.is_set():
-                        self.elements = _nothing()
-                    return element
-                self._reach_end()
-        return END
+        with self._alone():
+            with _OnError(self._recover):
+                while self._ready():
+                    elements = self._recorded()
+                    if (element := next(elements, END)) is not END:
+                        break
+                    self._reach_end()
+                else:
+                    return END
+            self.elements = elements  # Only now, when no recovery can close the cursor under it.
+            if self._resources.closed.is_set():
+                self.elements = _nothing()
+            return element
 
     def has_ended(self) -> bool:
         """Look for the next element, and keep it for `next`."""
