@@ -261,7 +261,10 @@ def for_examples(strategy, count, seed, test):
 @pytest.mark.parametrize("kind", KINDS)
 def test_any_history_follows_the_model(kind):
     errors = []
-    for_examples(*KINDS[kind], 0, lambda case: errors.append(check(*case)))
+    for seed in range(30):  # Read-ahead can absorb an injected error, so go on until one has come out.
+        for_examples(*KINDS[kind], seed, lambda case: errors.append(check(*case)))
+        if any(errors) or "errors" not in kind:
+            break
     assert any(errors) == ("errors" in kind)
 
 

@@ -24,7 +24,7 @@ def test_every_public_method_every_reader_and_every_stage_is_drawn(tmp_path):
     tags = set()
 
     def draw(name):
-        @quick
+        @settings(quick, max_examples=100 if name == "shuffle" else 12)  # It has two stages, one of them rarer.
         @given(strategies.pipelines(including=name, max_operators=1))
         def uses_it(pipeline):
             assert f".{name}(" in pipeline.expression()
