@@ -139,8 +139,8 @@ class DatasetIterator:
         if restore.adapt or scope.packed == state.scope.packed or (state.dataset is None and current is own):
             return own, scope
         saved = locate(state.scope.node, None, ())
-        found = next(differences(saved, scope.node), None)
-        if found is None:
+        found = list(differences(saved, scope.node))
+        if not found:
             return own, scope
         if state.dataset is None:
             adopted = Scope(current, functions=True)
@@ -148,10 +148,10 @@ class DatasetIterator:
         try:
             stage = unpack_pipeline(state.dataset, functions_of(own) + functions_of(current))
         except MismatchError as error:
-            fatal = any(each.severity is Severity.FATAL for each in differences(saved, scope.node))
+            fatal = any(each.severity is Severity.FATAL for each in found)
             hint = "" if fatal else " To go on with this pipeline instead, pass adapt=True."
-            raise MismatchError(f"cannot restore: {found.text}, and {error}{hint}") from None
+            raise MismatchError(f"cannot restore: {found[0].text}, and {error}{hint}") from None
         restore.warnings.append(
-            f"{found.text}. The state is standalone, so the iterator goes on with the saved dataset."
+            f"{found[0].text}. The state is standalone, so the iterator goes on with the saved dataset."
         )
         return stage, Scope(stage, functions=True)

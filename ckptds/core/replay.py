@@ -5,9 +5,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
-from ckptds.core.context import Context
-from ckptds.core.cursor import END, Cursor, Nothing, U, require
-from ckptds.core.layout import Snapshot
+from ckptds.core.cursor import END, U, UnaryCursor, require
 from ckptds.core.snapshot import Held, Mark, digest_of
 from ckptds.errors import MismatchError
 
@@ -15,14 +13,13 @@ _LONGEST_WALK = 1024
 """During a replay, a saved mark further ahead than this is reached by opening the input anew."""
 
 
-class Holder(Cursor[U]):
+class Holder(UnaryCursor[U]):
     """A cursor that holds elements of its input.
 
     It reads them with `read`, keeps `mark` as it was just after reading the oldest one that it holds, and passes that
     to `held` for its snapshot. In `start` it calls `resume` with a function that reads those elements again.
     """
 
-    input: Cursor[Any] = Nothing()
     stride: float = 1
     """How many elements are read between marks. A mark costs a snapshot, and a longer stride a longer replay."""
     count = 0
@@ -31,9 +28,6 @@ class Holder(Cursor[U]):
     mark: Mark | None = None
     _saved: Held | None = None
     _reach: float = math.inf
-
-    def open_input(self, ctx: Context, state: Snapshot) -> Cursor[Any]:
-        return self.stage.input.open(ctx, state)
 
     def read(self) -> Any:
         """The input's next element, or END."""
@@ -100,7 +94,7 @@ class Holder(Cursor[U]):
 
     def rewind(self, mark: Mark) -> None:
         self.input.close()
-        self.input = self.open_input(self.ctx, mark[1])
+        self.input = self.stage.input.open(self.ctx, mark[1])
         self.count, self.ended = mark[0], False
         self.leave_mark()
 
@@ -128,7 +122,7 @@ class Holder(Cursor[U]):
             finally:
                 self._saved = None
         self.input.close()
-        self.input = self.open_input(self.ctx, saved.now if saved else None)
+        self.input = self.stage.input.open(self.ctx, saved.now if saved else None)
         self.count, self.ended, self.mark = saved.count if saved else 0, False, None
         return False
 
@@ -139,9 +133,6 @@ class Holder(Cursor[U]):
             f"arrive where the saved run stood. Something in {self.stage.input!r} is not deterministic, or has "
             f"changed. Draw random numbers through random_map.{hint}"
         )
-
-    def release(self) -> None:
-        self.input.close()
 
 
 def _index(mark: Mark) -> int:
