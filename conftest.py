@@ -8,7 +8,8 @@ import pytest
 
 import ckptds
 
-collect_ignore = [f"ckptds/integrations/{name}.py" for name in ("torch", "lightning", "orbax") if not find_spec(name)]
+NEEDS = {"torch": "torch", "lightning.py": "lightning", "orbax.py": "orbax", "huggingface": "transformers"}
+collect_ignore = [f"ckptds/integrations/{path}" for path, package in NEEDS.items() if not find_spec(package)]
 
 
 @pytest.fixture(autouse=True)

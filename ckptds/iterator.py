@@ -5,23 +5,35 @@ from __future__ import annotations
 import warnings
 import weakref
 from collections.abc import Callable
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Generic, Self
 
 from ckptds.codec.envelope import BytesLike
-from ckptds.core import checks
-from ckptds.core.context import Restore, log
-from ckptds.core.cursor import END
-from ckptds.core.description import Scope
-from ckptds.core.diff import Severity, differences
-from ckptds.core.reading import locate
-from ckptds.core.runner import Runner, Stream, raised_here
-from ckptds.core.stage import Stage
+from ckptds.common import checks
+from ckptds.common.generics import T
+from ckptds.common.messages import log
 from ckptds.errors import CheckpointWarning, MismatchError, OutOfRangeError
+from ckptds.kernel.context import Restore
+from ckptds.kernel.description import Scope
+from ckptds.kernel.profiling import Profile, Profiler
+from ckptds.kernel.snapshot import RecentMarks
+from ckptds.kernel.stage import Stage, look_at_functions
+from ckptds.kernel.stations import locate
+from ckptds.observing.waits import RestoreWatch, StallWatch
+from ckptds.plans.fusing import Fusing
+from ckptds.plans.old_files.hook import OldFiles
+from ckptds.plans.witnessing import recorder_for
+from ckptds.restoring.diff import Severity, differences
+from ckptds.restoring.runner import Runner, Stream, raised_here
 from ckptds.state.blob import State, read_state, write_state
+from ckptds.state.recording import recorded
 from ckptds.state.wrapping import functions_of, pack_pipeline, unpack_pipeline
 
+if TYPE_CHECKING:
+    from ckptds.observing.stats import Stats
 
-class DatasetIterator:
+
+@recorded
+class DatasetIterator(Generic[T]):
     """A position in a dataset that can be saved and restored. `iter(ds)` and `ds.iterator()` make one.
 
     >>> ds = Dataset.range(6).shuffle(seed=1)
@@ -35,39 +47,53 @@ class DatasetIterator:
     """
 
     def __init__(
-        self, stage: Stage, as_dataset: Callable[[Stage], Any], epoch: int = 0, on_end: Callable[[], None] | None = None
+        self,
+        stage: Stage,
+        as_dataset: Callable[[Stage], Any],
+        epoch: int = 0,
+        on_end: Callable[[], None] | None = None,
+        *,
+        profile: bool = False,
     ) -> None:
-        for each in stage.walk():
-            _ = each.fingerprints  # Now, before the functions have run and changed what they capture.
+        look_at_functions(stage)
         self._stage = stage
         self._first_epoch = epoch
         self._on_end = on_end
-        self._runner = Runner(Stream(stage, Scope(stage, functions=True), epoch), as_dataset)
+        self._recent_marks: RecentMarks = {}
+        stream = Stream(stage, Scope(stage, functions=True), epoch)
+        self._profile = Profile.of(stage) if profile else None
+        hooks = (OldFiles(), *([Profiler(self._profile)] if profile else []), Fusing())
+        self._runner = Runner(stream, as_dataset, hooks, make_recorder=recorder_for)
+        self._watch = StallWatch(self._runner)
         weakref.finalize(self, self._runner.close)
 
     def __iter__(self) -> Self:
         return self
 
-    def __next__(self) -> Any:
-        try:
-            for element in self._runner.elements:
-                return element
-        except ValueError as error:
-            if not raised_here(error):  # Otherwise another thread is in the generator.
-                raise
-        if (element := self._runner.next()) is not END:
-            return element
+    def __next__(self) -> T:
+        while True:
+            try:
+                for element in self._runner.elements:
+                    return element  # type: ignore[no-any-return]  # A cast would cost a call.
+            except ValueError as error:
+                if not raised_here(error):  # Otherwise another thread is in the generator.
+                    raise
+            if not self._watch.renew():
+                break
         on_end, self._on_end = self._on_end, None
         if on_end:
             on_end()
         raise StopIteration
 
-    def get_next(self) -> Any:
-        """The next element. At the end it raises `OutOfRangeError`, which is no `StopIteration`."""
-        element = next(self, END)
-        if element is END:
-            raise OutOfRangeError(f"the dataset has ended, after {self.position} elements")
-        return element
+    def get_next(self) -> T:
+        """The next element. At the end it raises `OutOfRangeError`, which is no `StopIteration`.
+
+        >>> iter(Dataset.range(3)).get_next()
+        0
+        """
+        for element in self:
+            return element
+        raise OutOfRangeError(f"the dataset has ended, after {self.position} elements")
 
     @property
     def position(self) -> int:
@@ -86,19 +112,55 @@ class DatasetIterator:
     def save_state(self, *, standalone: bool = False) -> bytes:
         """The position just after the last element handed out. It is safe in a signal handler and from any thread.
 
-        With `standalone=True` the blob also holds the dataset, so that `ckptds.resume` needs nothing else.
-        """
-        position, snapshot, (stage, scope, epoch) = self._runner.at
-        return write_state(State(scope, epoch, position, snapshot, pack_pipeline(stage) if standalone else None))
+        Args:
+            standalone: Store the dataset too, so that `ckptds.resume` needs nothing else.
 
-    def restore_state(self, blob: BytesLike, *, adapt: bool = False) -> None:
+        >>> type(iter(Dataset.range(3)).save_state())
+        <class 'bytes'>
+        """
+        position, snapshot, (stage, scope, epoch, witness) = self._runner.at
+        dataset = pack_pipeline(stage) if standalone else None
+        return write_state(State(scope, epoch, position, snapshot, dataset, witness), self._recent_marks)
+
+    def restore_state(self, blob: BytesLike, *, adapt: bool = False, verify: bool = True) -> None:
         """Go to a saved position. If that fails, the iterator stays where it was.
 
         A blob from another pipeline or other data is a `MismatchError`, and a changed function a `CheckpointWarning`.
-        `adapt=True` also accepts a changed batch size, `take` or `repeat` count or mixture, and changed maps and
-        filters. A standalone blob of another dataset takes the iterator to that dataset's stream, with a warning.
+        A standalone blob of another dataset takes the iterator to that dataset's stream, with a warning.
+
+        Args:
+            blob: What `save_state` returned, as any bytes-like object.
+            adapt: Accept a deliberate change, such as another batch size, count, mixture, map or filter.
+            verify: Make the run's first few rows again, to notice functions that now give other values. Turn it off
+                where a cold start is costly, or where results differ in their last bits between machines.
+
+        >>> it = iter(Dataset.range(6).batch(2))
+        >>> next(it)
+        array([0, 1])
+        >>> later = iter(Dataset.range(6).batch(4))
+        >>> later.restore_state(it.save_state(), adapt=True)
+        >>> next(later)
+        array([2, 3, 4, 5])
         """
-        self._restore(read_state(blob), Restore(adapt=checks.flag("restore_state: adapt", adapt)))
+        verify = checks.flag("restore_state: verify", verify)
+        self._restore(read_state(blob), Restore(adapt=checks.flag("restore_state: adapt", adapt), verify=verify))
+
+    def stats(self) -> Stats:
+        """What each source of a mixture has given and, with `profile=True`, where the time has gone.
+
+        It prints as a table, and may be called from any thread.
+
+        >>> ds = Dataset.sample_from_datasets({"web": Dataset.range(4).repeat(), "code": Dataset.range(100)})
+        >>> it = iter(ds)
+        >>> it.advance(20)
+        20
+        >>> web = it.stats().sources["web"]
+        >>> web.elements, web.epochs
+        (10, 2.5)
+        """
+        from ckptds.observing.stats import stats_at
+
+        return stats_at(self._runner.at, self._profile)
 
     def reset(self) -> None:
         """Go back to the start of the iterator's own dataset."""
@@ -124,13 +186,15 @@ class DatasetIterator:
     def _restore(self, state: State, restore: Restore) -> None:
         def warn() -> None:
             for text in dict.fromkeys(restore.warnings):
-                warnings.warn(text, CheckpointWarning, stacklevel=5)
+                warnings.warn(text, CheckpointWarning, stacklevel=6)
 
-        stream = Stream(*self._pipeline_for(state, restore), state.epoch)
-        self._runner.restore((state.position, state.snapshot, stream), state.scope, restore, warn)
+        adapt = restore.adapt
+        stream = Stream(*self._pipeline_for(state, restore), state.epoch, state.witness)
+        with RestoreWatch(self._runner):
+            self._runner.restore((state.position, state.snapshot, stream), state.scope, restore, warn)
         self._on_end = None
         for text in dict.fromkeys(restore.changes):
-            log.warning("restored with adapt=True: %s", text)
+            log.warning("restored with %s: %s", "adapt=True" if adapt else "a change that lies ahead", text)
 
     def _pipeline_for(self, state: State, restore: Restore) -> tuple[Stage, Scope]:
         """The pipeline that a state is to be restored into, described afresh."""

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ckptds.codec.envelope import BytesLike, seal, unseal
-from ckptds.core import checks
-from ckptds.core.context import Restore
-from ckptds.core.fingerprint import fingerprint
-from ckptds.core.stage import stage_of
+from ckptds.common import checks
 from ckptds.dataset import Dataset
 from ckptds.errors import MismatchError
+from ckptds.identity.fingerprint import fingerprint
 from ckptds.iterator import DatasetIterator
+from ckptds.kernel.context import Restore
+from ckptds.kernel.stage import stage_of
 from ckptds.state.blob import read_state
 from ckptds.state.wrapping import pack_pipeline, unpack_pipeline
 
@@ -18,7 +18,7 @@ Functions = Iterable[Callable[..., Any]] | None
 
 
 def wrap_dataset(ds: Dataset) -> bytes:
-    """A dataset as bytes: its operators, arguments and arrays, and the name and fingerprint of each function.
+    """The dataset `ds` as bytes: its operators, arguments and arrays, and the name and fingerprint of each function.
 
     >>> def double(x):
     ...     return 2 * x
@@ -30,12 +30,24 @@ def wrap_dataset(ds: Dataset) -> bytes:
 
 
 def unwrap_dataset(blob: BytesLike, *, functions: Functions = None) -> Dataset:
-    """The dataset that `wrap_dataset` wrapped. Its functions are looked up in `functions`, and nowhere else."""
+    """The dataset that `wrap_dataset` wrapped.
+
+    Args:
+        blob: What `wrap_dataset` returned.
+        functions: The functions that the dataset uses. They are looked up here, and nowhere else.
+
+    >>> list(ckptds.unwrap_dataset(ckptds.wrap_dataset(Dataset.range(2).map(str)), functions=[str]))
+    ['0', '1']
+    """
     return _unpack(unseal(blob, "dataset"), functions)
 
 
 def resume(blob: BytesLike, *, functions: Functions = None) -> DatasetIterator:
     """An iterator from a standalone state alone.
+
+    Args:
+        blob: What `save_state(standalone=True)` returned.
+        functions: The functions that the dataset uses. They are looked up here, and nowhere else.
 
     >>> it = iter(Dataset.range(4))
     >>> next(it)

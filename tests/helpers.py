@@ -9,6 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from ckptds.state.blob import read_state, write_state
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -36,6 +38,11 @@ def restored(ds, blob, **options):
     it = ds.iterator()
     it.restore_state(blob, **options)
     return it
+
+
+def without_witness(blob):
+    """A run that skips some of its first elements has a shorter witness, or none."""
+    return write_state(read_state(blob)._replace(witness=None))
 
 
 class Counting:

@@ -132,6 +132,20 @@ def test_importing_loads_no_optional_package():
     assert not loaded & heavy
 
 
+def test_importing_loads_no_operator_and_a_blob_finds_every_one():
+    code = """
+        import importlib, pkgutil, sys, ckptds
+        from ckptds.kernel.description import all_operators
+        print([name for name in sys.modules if name.startswith(("ckptds.ops.", "ckptds.plans.", "ckptds.parallel"))])
+        known = set(all_operators())
+        for package in (ckptds.ops, ckptds.plans, ckptds.files):
+            for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+                importlib.import_module(module.name)
+        print(set(all_operators()) - known)
+    """
+    assert run_python(code) == "[]\nset()\n"
+
+
 def test_a_state_that_names_a_reader_restores_before_any_reader_has_been_used(tmp_path):
     (tmp_path / "lines").write_text("a\nb\n")
     code = """

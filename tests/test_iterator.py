@@ -1,4 +1,5 @@
 import copy
+import gc
 import signal
 import sys
 import threading
@@ -10,6 +11,7 @@ import pytest
 
 import ckptds
 from ckptds import CheckpointWarning, CorruptBlobError, Dataset, MismatchError
+from tests.descriptors import open_below
 from tests.helpers import Counting, plain, read, restored, state_at
 
 
@@ -104,7 +106,7 @@ def test_a_state_is_small_and_its_restore_calls_few_functions():
     read(it, 10_000)
     blob = it.save_state()
     f, g = counters()
-    assert read(restored(pipeline(f, g), blob), 1) == read(it, 1)
+    assert read(restored(pipeline(f, g), blob, verify=False), 1) == read(it, 1)
     assert len(blob) <= 2048
     assert f.calls <= 4200
     assert g.calls <= 1100
@@ -276,6 +278,19 @@ def test_a_replay_that_goes_astray_is_refused():
         restored(ds, state_at(ds, 130))
 
 
+def interrupting(countdown):
+    """A profile hook that raises at the n-th call or return inside ckptds, which is where Python delivers signals."""
+
+    def interrupt(frame, event, argument):
+        nonlocal countdown
+        if event in ("call", "c_return") and frame.f_globals.get("__name__", "").startswith("ckptds"):
+            countdown -= 1
+            if not countdown:
+                raise KeyboardInterrupt
+
+    return interrupt
+
+
 @pytest.mark.parametrize(
     "ds",
     [
@@ -285,28 +300,41 @@ def test_a_replay_that_goes_astray_is_refused():
     ],
 )
 def test_an_interrupt_at_any_instant_leaves_a_valid_position(ds):
-    """A profile hook raises at the n-th call or return inside `next`, which is where Python delivers signals."""
     whole, it = read(ds), ds.iterator()
-    for countdown in np.random.default_rng(0).integers(1, 30, 900).tolist():
-        before, left = it.position, [countdown]
-
-        def interrupt(frame, event, argument, left=left):
-            if event in ("call", "c_return") and "ckptds" in frame.f_globals["__name__"]:
-                left[0] -= 1
-                if not left[0]:
-                    raise KeyboardInterrupt
+    for countdown in np.random.default_rng(0).integers(1, 45, 900).tolist():
+        before = it.position
 
         try:
-            sys.setprofile(interrupt)
+            sys.setprofile(interrupting(countdown))
             element = next(it)
         except KeyboardInterrupt:
             element = None
         finally:
             sys.setprofile(None)
         position = it.position
-        assert (element, position) in [(None, before), (None, before + 1), (whole[before], before + 1)]
+        assert (element, position) in [(None, before), (whole[before], before + 1)]
         if countdown % 2:
             assert next(it) == whole[position]
             it.advance(0)  # So that the next call takes the slow path.
     position = it.position
     assert read(it) == whole[position:]
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_interrupts_while_files_open_and_close_lose_no_line_and_no_descriptor(tmp_path):
+    for name in "ab":
+        (tmp_path / f"{name}.txt").write_text(f"{name}\n")
+    lines = []
+    with iter(ckptds.read_lines(str(tmp_path / "*.txt")).repeat()) as it:
+        for countdown in range(1, 400):
+            try:
+                sys.setprofile(interrupting(countdown))
+                lines.append(next(it))
+            except KeyboardInterrupt:
+                pass
+            finally:
+                sys.setprofile(None)
+            lines.append(next(it))
+    gc.collect()
+    assert lines == ["ab"[index % 2] for index in range(len(lines))]
+    assert open_below(tmp_path) == []

@@ -4,7 +4,7 @@ import pickle
 import subprocess
 import sys
 import threading
-from itertools import islice
+from itertools import cycle, islice
 
 import pytest
 
@@ -117,10 +117,85 @@ def test_an_error_neither_ends_a_pass_nor_loses_a_batch(error):
 
     loader = Loader(Dataset.range(4).map(flaky))
     batches = iter(loader)
-    assert [next(batches), next(batches), loader.epoch] == [0, 1, 0]
-    with pytest.raises((ValueError, RuntimeError)):
-        next(batches)
+    assert [next(batches), next(batches)] == [0, 1]
+    for ask in (lambda: loader.epoch, lambda: next(batches)):
+        with pytest.raises((ValueError, RuntimeError)):
+            ask()
     assert list(batches) == [2, 3]
+
+
+def test_a_passing_error_at_an_epochs_end_never_gives_the_old_epoch():
+    failures = [OSError]
+
+    def wanted(x):
+        if x == 2 and failures:
+            raise failures.pop()
+        return x < 2
+
+    loader = after(Dataset.range(3).filter(wanted), 2)
+    with pytest.raises(OSError):
+        _ = loader.epoch
+    assert loader.epoch == 1
+
+
+@pytest.mark.parametrize("steps", range(2 * LENGTH + 2))
+def test_advance_goes_where_reading_would_and_reset_goes_back(ds, steps):
+    loader = Loader(ds)
+    assert loader.advance(steps) == steps and loader.dataset is ds
+    epoch, done = divmod(steps, LENGTH)
+    for each in (loader, after(ds, steps), restored(ds, loader.state_dict())):
+        assert (each.epoch, each.position, list(each)) == (epoch, done, epochs(ds)[epoch][done:])
+    loader.reset()
+    assert (loader.epoch, loader.position, list(loader)) == (0, 0, epochs(ds)[0])
+
+
+@pytest.mark.parametrize("options", [{}, {"steps_per_epoch": 3}], ids=str)
+def test_nothing_is_skipped_or_read_in_an_empty_dataset(options):
+    loader = Loader(Dataset.range(0), **options)
+    assert (loader.advance(5), list(loader)) == (0, [])
+
+
+@pytest.mark.parametrize("endless", [False, True])
+@pytest.mark.parametrize("steps", [3, LENGTH, 7])
+def test_epochs_of_so_many_steps_go_on_through_the_data_and_resume_anywhere(ds, steps, endless):
+    stream = [batch for epoch in epochs(ds, 8) for batch in epoch]
+    ds = ds.repeat() if endless else ds
+    loader, states = Loader(ds, steps_per_epoch=steps), []
+    assert len(loader) == steps
+    for epoch in range(2):
+        assert [(states.append(loader.state_dict()), batch)[1] for batch in loader] == stream[epoch * steps :][:steps]
+    for done, state in enumerate(states, 1):
+        skipped = Loader(ds, steps_per_epoch=steps)
+        skipped.advance(done)
+        for loader in (restored(ds, state, steps_per_epoch=steps), skipped):
+            end = (done // steps + 1) * steps
+            assert (loader.epoch, loader.position) == divmod(done, steps)
+            assert [list(loader), list(loader)] == [stream[done:end], stream[end : end + steps]]
+
+
+def test_epochs_of_so_many_steps_resume_on_another_world_size():
+    ds = Dataset.range(12).shuffle(seed=1).batch(4)
+    first = Loader(ds.distribute(2, 1), steps_per_epoch=2)
+    list(first), list(first)
+    ranks = [restored(ds.distribute(4, rank), first.state_dict(), steps_per_epoch=2) for rank in range(4)]
+    rows = [[int(share[0]) for share in shares] for shares in zip(*ranks, strict=True)]
+    assert rows == [batch.tolist() for batch in epochs(ds)[1][1:]]
+
+
+def test_take_over_repeat_warns_when_the_data_starts_over_and_the_advice_reaches_every_row():
+    batches = Dataset.range(40).shuffle(4).repeat().batch(2).distribute(1, 0)
+    loader = Loader(batches.take(5).prefetch(1))
+    list(loader)
+    with pytest.warns(ckptds.CheckpointWarning, match="steps_per_epoch"):
+        list(loader)
+    loader = Loader(batches, steps_per_epoch=5)
+    assert sorted(row for _ in range(4) for batch in loader for row in batch) == list(range(40))
+
+
+@pytest.mark.parametrize("ds", [Dataset.counter().take(3), Dataset.range(9).take(3), Dataset.range(1).repeat(3)])
+def test_other_uses_of_take_and_repeat_are_not_warned_of(ds):
+    loader = Loader(ds)
+    assert list(loader) == list(loader)
 
 
 def test_passes_over_an_empty_dataset_are_empty():
@@ -231,7 +306,7 @@ def test_close_stops_the_threads_and_keeps_the_state():
     ds = Dataset.range(100).prefetch(2)
     before = set(threading.enumerate())
     with after(ds, 1) as loader:
-        started = set(threading.enumerate()) - before
+        started = {thread for thread in set(threading.enumerate()) - before if thread.name == "ckptds"}
     for thread in started:
         thread.join(10)
     assert started and not any(thread.is_alive() for thread in started)
@@ -259,3 +334,34 @@ def test_a_loader_imports_no_integration():
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "ckptds.loader" in modules
     assert not {"ckptds.integrations", "torch", "lightning", "jax", "orbax"} & set(modules)
+
+
+def test_itertools_cycle_is_warned_of_and_the_advice_resumes():
+    ds = Dataset.range(5).shuffle(seed=1)
+    with pytest.warns(ckptds.CheckpointWarning, match="while True: yield from loader"):
+        next(cycle(Loader(ds)))
+    assert [n for n, _ in zip(Loader(ds), cycle("ab"), strict=False)] == list(ds)
+
+    def endless(loader):
+        while True:
+            yield from loader
+
+    batches, resumed = endless(loader := Loader(ds)), Loader(ds)
+    list(islice(batches, 7))
+    resumed.restore_state(loader.save_state())
+    assert list(islice(endless(resumed), 9)) == list(islice(batches, 9))
+
+
+def test_a_subclass_may_keep_its_own_dataset_and_position():
+    class Own(Loader):
+        def __init__(self, ds):
+            super().__init__(ds)
+            self.dataset, self.position = "mine", -1
+
+    loader = Own(Dataset.range(3))
+    assert (list(loader), loader.dataset, loader.position) == ([0, 1, 2], "mine", -1)
+
+
+def test_a_refusal_over_the_repeat_of_steps_per_epoch_names_that_argument():
+    with pytest.raises(ckptds.MismatchError, match="steps_per_epoch"):
+        Loader(Dataset.range(5)).restore_state(Loader(Dataset.range(5), steps_per_epoch=3).save_state())

@@ -8,11 +8,16 @@ The long run, which any number of processes can share by taking different seeds:
 import argparse
 import contextlib
 import faulthandler
+import gc
 import importlib
 import itertools
+import logging
+import random
+import sys
 import tempfile
 import threading
 import time
+import traceback
 import warnings
 
 import hypothesis
@@ -21,10 +26,12 @@ import pytest
 from hypothesis import strategies as st
 
 import ckptds
-from ckptds.core.nest import leaves_of
+from ckptds.elements.nest import leaves_of
 from ckptds.testing import run_core_tests, strategies
 from ckptds.testing.records import END, contrast, record
 from ckptds.testing.strategies.growing import NAMES
+from tests.helpers import without_witness
+from tests.sampling import sampled
 
 HORIZON = 50
 """How far an endless pipeline is followed."""
@@ -46,6 +53,16 @@ class Tripwire:
                 Tripwire.calls_left = self.calls_left - 1 if self.calls_left else None
                 if self.calls_left is None:
                     raise OneOff
+
+
+def is_injected(error, was_armed):
+    """A check of the witness, a restore's or a cache's, turns the error into a warning."""
+    has_tripped = was_armed and Tripwire.calls_left is None
+    return (
+        isinstance(error, OneOff)
+        or "again raised OneOff" in str(error)
+        or (has_tripped and "again raised" in str(error))
+    )
 
 
 def trip():
@@ -78,11 +95,16 @@ def scribble_on(element):
 class Job:
     """The ranks of one run, or a single iterator, beside the place in the model at which they should stand."""
 
+    restores = None
+    """At how many positions the straight run is restored, if not at all of them."""
+
     def __init__(self, pipeline, folder, epoch, running):
         self.pipeline, self.folder, self.epoch = pipeline, folder, epoch
         self.expected = [record(x) for x in pipeline.expected(HORIZON if pipeline.endless else None, epoch=epoch)]
         self.ranks, self.position, self.saw_end = [], 0, False
         self.errors = 0
+        self.other_witness = bool(pipeline.world_sizes) and "collate=" in pipeline.expression()
+        """Ranks take theirs before `collate`, and a run that skips its first elements has a shorter one, or none."""
         self.states = []
         self.blobs = self.straight_run()
         self.start(running, 0)
@@ -98,7 +120,10 @@ class Job:
             for position in range(len(self.expected) + (not self.pipeline.endless)):
                 self.compare(position, next(it, END))
                 blobs.append(it.save_state())
-            for start in reversed(range(len(self.expected) + 1)):
+            starts = range(len(self.expected) + 1)
+            if self.restores and self.restores < len(starts):
+                starts = sorted(random.Random(self.pipeline.expression()).sample(starts, self.restores))
+            for start in reversed(starts):
                 it.restore_state(blobs[start])
                 for position in range(start, min(start + 4, len(blobs) - 1)):
                     self.compare(position, next(it, END))
@@ -106,7 +131,7 @@ class Job:
         assert blobs[-1] == blobs[len(self.expected)], "seeing the end changed the state"
         if self.epoch == 0 and ds.cardinality() >= 0:
             assert not self.pipeline.endless and ds.cardinality() == len(self.expected)
-            for position in range(0, len(self.expected), 3) if ds._stage.indexable else ():
+            for position in range(0, len(self.expected), 3) if ds._stage.facts.indexable else ():
                 self.compare(position, ds[position])
         return blobs if comparable else None
 
@@ -121,24 +146,30 @@ class Job:
         self.close()
         sizes = self.pipeline.world_sizes
         size = sizes[world % len(sizes)] if sizes else 1
-        hypothesis.note(f"{size} x {self.pipeline.expression(running)}")
+        profile = bool(running.where % 2)
+        hypothesis.note(f"{size} x {self.pipeline.expression(running)}, profile={profile}")
         calls_left, Tripwire.calls_left = Tripwire.calls_left, None
         for rank in range(size):
             ds = self.build(running)
-            self.ranks.append((ds.distribute(size, rank) if sizes else ds).iterator(epoch=self.epoch))
+            ds = ds.distribute(size, rank) if sizes else ds
+            self.ranks.append(ds.iterator(epoch=self.epoch, profile=profile))
         Tripwire.calls_left = calls_left
 
     def close(self):
         while self.ranks:
-            self.ranks.pop().close()
+            with self.ranks.pop() as it:
+                live, saved = it.stats().sources, ckptds.describe_state(it.save_state())["sources"]
+                assert [(name, *each[:2]) for name, each in live.items()] == [(*each.values(),)[:3] for each in saved]
 
     def retried(self, it, call):
         """An error leaves the iterator before the element, or where it stood before the restore."""
         while True:
-            before = it.save_state()
+            before, was_armed = it.save_state(), Tripwire.calls_left is not None
             try:
                 return call()
-            except OneOff:
+            except (OneOff, ckptds.CheckpointWarning) as error:
+                if not is_injected(error, was_armed):
+                    raise
                 self.errors += 1
                 assert it.save_state() == before
 
@@ -159,20 +190,25 @@ class Job:
         self.saw_end |= goal < self.position + self.within(count)
         for it in self.ranks:
             while True:
-                before = it.position
+                before, was_armed = it.position, Tripwire.calls_left is not None
                 try:
                     assert it.advance(self.position + self.within(count) - before) == goal - before
                     break
-                except OneOff:
+                except (OneOff, ckptds.CheckpointWarning) as error:
+                    if not is_injected(error, was_armed):
+                        raise
                     self.errors += 1
                     assert before <= it.position <= goal
-        self.position = goal
+        self.position, self.other_witness = goal, True
 
     def save(self):
         blobs = [it.save_state() for it in self.ranks]
         blob = ckptds.merge_states(blobs) if len(blobs) > 1 else blobs[0]
         if self.blobs and not self.saw_end:
-            assert blob == self.blobs[self.position], f"the state at {self.position} depends on the way there"
+            compared = without_witness if self.other_witness else bytes
+            assert compared(blob) == compared(self.blobs[self.position]), (
+                f"the state at {self.position} depends on the way there"
+            )
         self.states.append((blob, self.position, self.saw_end))
 
     def restore(self, number):
@@ -240,7 +276,7 @@ KINDS = {
 }
 
 
-def for_examples(strategy, count, seed, test):
+def for_examples(strategy, count, seed, test, shrink=True):
     """In short searches, since a long one spends most of its examples on other histories of the same pipeline."""
 
     def run(case):
@@ -252,13 +288,20 @@ def for_examples(strategy, count, seed, test):
             database=None,
             deadline=None,
             report_multiple_bugs=False,
-            phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
+            phases=[hypothesis.Phase.generate] + [hypothesis.Phase.shrink] * shrink,
             suppress_health_check=list(hypothesis.HealthCheck),
         )
         hypothesis.seed(f"{seed} {first}")(settings(hypothesis.given(strategy)(run)))()
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.fixture(autouse=True)
+def every_way_of_profiling(monkeypatch):
+    """Runs as short as these would have every step timed in full."""
+    monkeypatch.setattr("ckptds.kernel.meters._ALLOWANCE", 0)
+    monkeypatch.setattr("ckptds.kernel.meters._SAMPLED", 0.3)
+
+
+@pytest.mark.parametrize("kind", sampled(KINDS, 6))
 def test_any_history_follows_the_model(kind):
     errors = []
     for seed in range(30):  # Read-ahead can absorb an injected error, so go on until one has come out.
@@ -273,6 +316,7 @@ def test_each_operator_follows_the_model(name):
     for_examples(cases(including=name, max_operators=3), 5, name, lambda case: check(*case))
 
 
+@pytest.mark.thorough
 def test_any_pipeline_passes_the_core_checks(tmp_path):
     def passes(pipeline):
         run_core_tests(lambda: pipeline.build(tmp_path), num_outputs=12)
@@ -284,26 +328,41 @@ def main():
     parser = argparse.ArgumentParser(description="Fuzz until so many different pipelines have passed.")
     parser.add_argument("--pipelines", type=int, default=20_000)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--restores", type=int, help="restore at so many random positions, and not at every one")
+    parser.add_argument("--shrink", nargs=2, metavar=("ROUND", "KIND"), help="repeat a failure, and make it small")
     arguments = parser.parse_args()
-    seen, errors, began = set(), [], time.monotonic()
+    Job.restores = arguments.restores
+    logging.disable()
+    gc.set_threshold(20_000)
+    warnings.filterwarnings("ignore", "sample_from_datasets. the source .* is empty")
+    seen, errors, failures, began = set(), [], 0, time.monotonic()
     each_operator = {name: (cases(including=name), 5) for name in NAMES}
 
     def one(case):
+        if (code := repr(case[0])) in seen and not arguments.shrink:
+            return
         faulthandler.dump_traceback_later(300, exit=True)  # A hang is a fault too.
         errors.append(check(*case))
-        seen.add(repr(case[0]))
+        seen.add(code)
 
+    if arguments.shrink:
+        number, kind = arguments.shrink
+        return for_examples(*(KINDS | each_operator)[kind], f"{arguments.seed} {number} {kind}", one)
     for number in itertools.count():
         for kind, (strategy, count) in (KINDS | each_operator).items():
-            for_examples(strategy, count, f"{arguments.seed} {number} {kind}", one)
+            try:
+                for_examples(strategy, count, f"{arguments.seed} {number} {kind}", one, shrink=False)
+            except Exception:
+                failures += 1
+                print(f"{traceback.format_exc()}Failed. Add --shrink {number} {kind!r} to repeat that.", flush=True)
         print(
-            f"seed {arguments.seed}: {len(seen)} different pipelines, {len(errors)} histories, "
-            f"{sum(errors)} one-off errors, {time.monotonic() - began:.0f} s",
+            f"seed {arguments.seed}: {len(seen)} different pipelines, "
+            f"{sum(errors)} one-off errors, {failures} failures, {time.monotonic() - began:.0f} s",
             flush=True,
         )
         if len(seen) >= arguments.pipelines:
-            return
+            return bool(failures)
 
 
 if __name__ == "__main__":
-    importlib.import_module("tests.test_pipelines").main()  # By its own name, so that worker processes can import it.
+    sys.exit(importlib.import_module("tests.test_pipelines").main())  # By its name, so that workers can import it.

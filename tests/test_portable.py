@@ -103,3 +103,14 @@ def test_each_kind_of_blob_is_for_its_own_function():
         ckptds.unwrap_dataset(state_at(Dataset.range(3), 1))
     with pytest.raises(CorruptBlobError, match="unwrap_dataset"):
         restored(Dataset.range(3), ckptds.wrap_dataset(Dataset.range(3)))
+
+
+def test_functions_that_differ_only_in_a_folder_are_told_apart():
+    def under(root):
+        return lambda name: f"{root}/{name}"
+
+    first, second = under("/first"), under("/second")
+    blob = ckptds.wrap_dataset(Dataset.range(1).map(first).map(second))
+    assert list(ckptds.unwrap_dataset(blob, functions=[second, first])) == ["/second//first/0"]
+    with pytest.raises(ckptds.MismatchError, match="several functions"):
+        ckptds.unwrap_dataset(blob, functions=[first])

@@ -1,5 +1,7 @@
 """Faults in how operators combine, each cut down to its smallest case."""
 
+import pytest
+
 from ckptds import Dataset, Loader
 
 
@@ -26,3 +28,10 @@ def test_a_foreign_loader_restored_after_its_last_element_does_not_begin_another
     assert it.advance(11) == 3
     it.restore_state(it.save_state())
     assert it.advance(20) == 0
+
+
+@pytest.mark.parametrize("after", [lambda ds: ds.repeat(2), lambda ds: ds.concatenate(ds)])
+@pytest.mark.parametrize("before", [lambda ds: ds.map(abs), lambda ds: ds.filter(lambda x: x >= 0)])
+def test_advancing_between_reads_does_not_end_the_input(before, after):
+    it = iter(after(before(Dataset.range(6))))
+    assert [next(it), next(it), it.advance(1), *it] == [0, 1, 1, 3, 4, 5, *range(6)]

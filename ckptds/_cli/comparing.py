@@ -8,15 +8,15 @@ from xxhash import xxh3_128
 from ckptds._cli.opening import BadFileError, Opened, describe_leaf
 from ckptds._cli.reporting import KIND_NAMES, abridged, inner_name, leaf_content, leaf_type, number, progress
 from ckptds.codec.values import pack_pieces
-from ckptds.core.description import Node
-from ckptds.core.diff import Difference, Severity, differences
-from ckptds.core.reading import Station, locate
-from ckptds.core.snapshot import SnapshotWriter
-from ckptds.core.stage import OPERATORS, Role
+from ckptds.kernel.description import Node
+from ckptds.kernel.snapshot import SnapshotWriter
+from ckptds.kernel.stage import OPERATORS, Role
+from ckptds.kernel.stations import Station, locate
+from ckptds.restoring.diff import Difference, Severity, differences
 from ckptds.state.blob import State
 
-_FAMILIES = [{"state", "checkpoint", "dataset"}, {"tensor", "value"}, {"saved", "cache"}]
-_OUTCOMES = {Severity.FUNCTION: "warning", Severity.FATAL: "refused"}
+_FAMILIES = [{"state", "checkpoint", "dataset", "pickle", "orbax"}, {"tensor", "value"}, {"saved", "cache"}, {"index"}]
+_OUTCOMES = {Severity.AHEAD: "warning", Severity.FUNCTION: "warning", Severity.FATAL: "refused"}
 _LABELS = {"warning": "warning", "adapt": "needs adapt", "refused": "refused"}
 _VERDICTS = {
     "warning": "A state of A restores into B's pipeline, with a warning.",
@@ -34,10 +34,14 @@ def compare(a: Opened, b: Opened) -> dict[str, Any]:
         first, second = (f"{KIND_NAMES[each['kind']]} {each['path']}" for each in (old, new))
         raise BadFileError(f"cannot compare the {first} with the {second}")
     mixed = (old["kind"] == "dataset") != (new["kind"] == "dataset")
-    pipeline = list(_pipeline_changes(a, b, with_data=not mixed))
-    position = list(_position_changes(a, b, pipeline))
+    pipeline, position, pairs = [], [], _pairs(a, b)
+    for prefix, (ours, theirs) in pairs.items():
+        changes = list(_pipeline_changes(ours, theirs, with_data=not mixed))
+        pipeline += [each | {"text": prefix + each["text"]} for each in changes]
+        position += [each | {"what": prefix + each["what"]} for each in _position_changes(ours, theirs, changes)]
     names = ["kind", "elements", *(("standalone", "step", "digest") if old["kind"] == new["kind"] else ())]
-    content = [_change(name, old[name], new[name]) for name in names if old.get(name) != new.get(name)]
+    content = [_change(name, old.get(name), new.get(name)) for name in names if old.get(name) != new.get(name)]
+    content += _name_changes(a, b)
     if old["kind"] == new["kind"] or (a.values and b.values):
         content += _value_changes(a, b)
     outcomes = {each["restore"] for each in pipeline}
@@ -46,12 +50,26 @@ def compare(a: Opened, b: Opened) -> dict[str, Any]:
         "a": old["path"],
         "b": new["path"],
         "same": not (pipeline or position or content),
-        "restore": verdict if a.node and b.node and "cache" not in (old["kind"], new["kind"]) else None,
+        "restore": verdict if pairs and "cache" not in (old["kind"], new["kind"]) else None,
         "data_compared": not mixed,
         "pipeline": pipeline,
         "position": position,
         "content": content,
     }
+
+
+def _pairs(a: Opened, b: Opened) -> dict[str, tuple[Opened, Opened]]:
+    """The pipelines to compare, by what their lines begin with: one of each file, or else those of the same name."""
+    if a.node and b.node:
+        return {"": (a, b)}
+    return {f"{name}: ": (each, b.states[name]) for name, each in a.states.items() if name in b.states}
+
+
+def _name_changes(a: Opened, b: Opened) -> Iterator[dict[str, Any]]:
+    if a.node and b.node and not all("objects" in each.description for each in (a, b)):
+        return
+    old, new = (dict.fromkeys(each.states, "state") | each.description.get("objects", {}) for each in (a, b))
+    yield from (_change(name, old.get(name), new.get(name)) for name in old | new if old.get(name) != new.get(name))
 
 
 def _change(what: str, a: Any, b: Any) -> dict[str, Any]:
@@ -109,14 +127,15 @@ def _position_changes(a: Opened, b: Opened, pipeline: list[Any]) -> Iterator[dic
     old, new = a.description, b.description
     found = [_change(name, old[name], new[name]) for name in ("position", "epoch") if old[name] != new[name]]
     found += _stage_changes(old["pipeline"], new["pipeline"], "")
-    if not found and not pipeline and (first := _held(a.state)) != (second := _held(b.state)):
+    same_format = old.get("format_version") == new.get("format_version")  # Format 1 holds less about one position.
+    if same_format and not found and not pipeline and (first := _held(a.state)) != (second := _held(b.state)):
         found.append(_change("digest of what the stages hold", first, second))
     yield from found
 
 
 def _held(state: State) -> str:
     """A digest of the whole position, with held values, other libraries' states and adapted arguments' past."""
-    switches = [[list(path), list(map(list, found))] for path, found in state.scope.switches.items()]
+    switches = [[target, list(map(list, found))] for target, found in state.scope.switches.items()]
     return _digest([SnapshotWriter().pack(state.snapshot), switches])
 
 

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+from ckptds.state.sources import SourceStats, source_lines
+
 KIND_NAMES = {
     "state": "iterator state",
     "checkpoint": "checkpoint",
@@ -13,6 +15,9 @@ KIND_NAMES = {
     "value": "encoded value",
     "saved": "saved dataset",
     "cache": "cache file",
+    "index": "index",
+    "pickle": "pickled checkpoint",
+    "orbax": "Orbax checkpoint",
 }
 _STATUSES = {"waiting": "not started", "finished": "finished", "indexed": "read by index", "cached": "behind the cache"}
 _USUALLY_ZERO = ("before", "refused")
@@ -25,20 +30,29 @@ _WIDEST_COLUMN = 60
 
 def report_lines(found: dict[str, Any]) -> Iterator[str]:
     yield f"{found['path']}: {KIND_NAMES[found['kind']]}, {_size(found['bytes'])}, format {found['format_version']}"
-    for name in ("step", "position", "epoch", "elements"):
+    for name in ("step", "position", "epoch", "reader", "files", "elements"):
         if found.get(name) is not None:
             yield f"  {name:<9} {number(found[name])}"
     if found.get("first_element"):
         yield f"  first     {found['first_element']}"
     if found.get("standalone") and found["kind"] != "dataset":
         yield "  standalone: it holds its dataset"
-    if "pipeline" in found:
+    if found.get("objects"):
+        yield "  objects   " + ", ".join(shortened(f"{name} ({kind})") for name, kind in found["objects"].items())
+    for name, state in found.get("states", {}).items():
+        yield ""
+        where = f", at position {number(state['position'])} of epoch {number(state['epoch'])}"
+        yield f"Pipeline of {shortened(name)}{'' if 'pipeline' in found else where}, last stage first:"
+        yield from _chain(state["pipeline"], " ", None)
+        yield from _sources(state)
+    if "pipeline" in found and "states" not in found:
         yield ""
         yield (
             "Filled by this pipeline, last stage first:" if found["kind"] == "cache" else "Pipeline, last stage first:"
         )
         yield from _chain(found["pipeline"], " ", None)
-    if "values" in found:
+        yield from _sources(found)
+    if found.get("values"):
         yield ""
         yield from _values(found["values"])
     if (folder := found.get("folder")) and (folder["damaged"] or folder["older"]):
@@ -46,6 +60,13 @@ def report_lines(found: dict[str, Any]) -> Iterator[str]:
         yield "Also in the folder:"
         yield from (f"  {each['name']} is newer, but {each['error']}" for each in folder["damaged"])
         yield from abridged([f"  {name}" for name in folder["older"]], _MOST_ITEMS)
+
+
+def _sources(state: dict[str, Any]) -> Iterator[str]:
+    if listed := state.get("sources"):
+        sources = {each["name"]: SourceStats(*(each[field] for field in SourceStats._fields)) for each in listed}
+        yield ""
+        yield from (f"  {line}" for line in source_lines(sources))
 
 
 def abridged(lines: list[str], most: int) -> list[str]:

@@ -2,17 +2,11 @@
 
 import json
 import os
-import re
 import sys
 from collections.abc import Iterable
 from typing import Any
 
-# C0, DEL and C1; Unicode's Bidi_Control characters; the line and paragraph separators; and lone surrogates.
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def escaped(text: str) -> str:
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+from ckptds.common.messages import CONTROL, escaped
 
 
 def write_lines(lines: Iterable[str]) -> None:
@@ -24,7 +18,7 @@ def write_lines(lines: Iterable[str]) -> None:
 def write_json(value: Any) -> None:
     """On one line and in UTF-8. Control characters occur only inside strings, where JSON's escapes are valid."""
     text = json.dumps(value, ensure_ascii=False, allow_nan=False)
-    sys.stdout.buffer.write(_CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text).encode() + b"\n")
+    sys.stdout.buffer.write(CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text).encode() + b"\n")
     sys.stdout.buffer.flush()
 
 

@@ -21,9 +21,12 @@ def encode(value: object) -> bytes:
 
 
 def decode(blob: BytesLike) -> Any:
-    """Return the value in a blob from `encode` or `serialize_tensor`. Arrays are writable copies.
+    """Return the value in a `blob` from `encode` or `serialize_tensor`. Arrays are writable copies.
 
     Raises:
         CorruptBlobError: The blob is damaged, of another kind, or from a newer format.
+
+    >>> decode(encode({"step": 7}))
+    {'step': 7}
     """
     return unpack_value(unseal(blob, "value", "tensor"))

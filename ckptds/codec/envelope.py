@@ -7,6 +7,7 @@ blob is told from one whose version byte was damaged.
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from typing import Protocol, TypeVar
 
 import msgpack
@@ -16,7 +17,8 @@ from ckptds.codec.spans import BytesLike as BytesLike
 from ckptds.codec.spans import FileSpan, Span, as_view, blocks
 from ckptds.errors import CorruptBlobError
 
-FORMAT_VERSION = 1
+# The format version in which each kind is written. Every earlier one, from 1 on, is read too.
+VERSIONS = {"value": 1, "tensor": 1, "state": 2, "dataset": 2, "checkpoint": 2, "records": 2, "index": 2}
 
 # For each kind: what users call it, and what opens it.
 KINDS = {
@@ -26,12 +28,13 @@ KINDS = {
     "dataset": ("a wrapped dataset", "ckptds.unwrap_dataset"),
     "checkpoint": ("a checkpoint file", "CheckpointStore.restore"),
     "records": ("a saved dataset or a cache file", "Dataset.load"),
+    "index": ("an index of records", "a reader's index="),
 }
 
-_MAGIC = b"\x84\xa6ckptds"
-_HEADS = {kind: _MAGIC + b"".join(map(msgpack.packb, (kind, "version", FORMAT_VERSION, "body"))) for kind in KINDS}
-_ANY_HEAD = re.compile(_MAGIC + rb"[\xa1-\xbf]([a-z_]{1,31})\xa7version([\x00-\x7f])\xa4body")
-_LONGEST_HEAD = 64
+MAGIC = b"\x84\xa6ckptds"
+_HEADS = {kind: MAGIC + b"".join(map(msgpack.packb, (kind, "version", VERSIONS[kind], "body"))) for kind in KINDS}
+_ANY_HEAD = re.compile(MAGIC + rb"[\xa1-\xbf]([a-z_]{1,31})\xa7version([\x00-\x7f])\xa4body")
+LONGEST_HEAD = 64
 _CHECKSUM_KEY = b"\xa8checksum\xc4\x08"
 _TAIL_SIZE = len(_CHECKSUM_KEY) + 8
 
@@ -66,7 +69,7 @@ def seal_pieces(kind: str, pieces: Sequence[bytes | Piece]) -> bytes:
 def write_sealed(write: Callable[[bytes | memoryview], object], kind: str, pieces: Iterable[bytes | Piece]) -> None:
     """As `seal_pieces`, but pass the blob to `write` a piece at a time."""
     checksum = xxh3_64()
-    for piece in (_HEADS[kind], *pieces):
+    for piece in chain([_HEADS[kind]], pieces):
         data = piece if isinstance(piece, bytes) else piece.view()
         checksum.update(data)
         write(data)
@@ -97,28 +100,51 @@ def kind_of(blob: BytesLike) -> str:
     return _verify(as_view(blob))
 
 
-def _verify(span: Span) -> str:
-    start = span[:_LONGEST_HEAD].tobytes()
+def version_of(blob: "BytesLike | FileSpan") -> int:
+    """Return the format version of a blob that has been verified."""
+    return _head(blob if isinstance(blob, FileSpan) else as_view(blob))[2][0]
+
+
+def starts_as(data: bytes, kind: str) -> bool:
+    """Whether these bytes claim to be a blob of this kind. Nothing is verified."""
+    head = _ANY_HEAD.match(data)
+    return head is not None and head[1] == kind.encode()
+
+
+def may_be_newer(start: bytes) -> bool:
+    """Whether a blob that starts so claims a kind or a format version that is unknown here."""
+    head = _ANY_HEAD.match(start)
+    return head is not None and head[2][0] > VERSIONS.get(head[1].decode(), -1)
+
+
+def _head(span: Span) -> re.Match[bytes]:
+    start = span[:LONGEST_HEAD].tobytes()
     head = _ANY_HEAD.match(start)
     if head is None:
         if not start:
             raise CorruptBlobError("the blob is empty.")
         raise CorruptBlobError(f"this is not a ckptds blob, or its start is damaged: it begins with {start[:16]!r}.")
+    return head
+
+
+def _verify(span: Span) -> str:
+    head = _head(span)
     kind, version = head[1].decode(), head[2][0]
-    if kind == "records":  # A record file only begins with a blob, whose body is nil.
+    newest = VERSIONS.get(kind, max(VERSIONS.values()))
+    if kind in ("records", "index"):  # These files only begin with a blob, whose body is nil.
         span = span[: head.end() + 1 + _TAIL_SIZE]
-    upgrade = f"has format version {version}, and this ckptds reads up to {FORMAT_VERSION}"
+    upgrade = f"has format version {version}, and this ckptds reads up to {newest}"
     if span[-_TAIL_SIZE:].tobytes() != _CHECKSUM_KEY + _checksum(span[:-_TAIL_SIZE]):
-        doubt = f" It also says that it {upgrade}; if that is right, upgrade ckptds." * (version > FORMAT_VERSION)
+        doubt = f" It also says that it {upgrade}; if that is right, upgrade ckptds." * (version > newest)
         raise CorruptBlobError(
             f"the blob is damaged or cut short: its checksum does not match its {len(span)} bytes. "
             f"Use another copy.{doubt}"
         )
-    if version > FORMAT_VERSION:
+    if version > newest:
         raise UnsupportedBlobError(f"the blob {upgrade}. To read it, upgrade ckptds.")
     if kind not in KINDS:
         raise UnsupportedBlobError(f"the blob is of kind {kind!r}, which is unknown here. To read it, upgrade ckptds.")
-    if head[0] != _HEADS[kind]:
+    if not version or not head[0].startswith(MAGIC + msgpack.packb(kind)):
         raise CorruptBlobError("the blob's kind or format version is malformed.")
     return kind
 

@@ -1,17 +1,18 @@
-"""Dates, times, decimals and named tuples as lists of plain fields, and back."""
+"""Dates, times, decimals and paths as lists of plain fields, and back."""
 
-import collections
 import datetime
 import decimal
 import functools
+import pathlib
 from typing import Any
 
 from ckptds.codec.envelope import UnsupportedBlobError
-from ckptds.codec.tags import MAX_NAMED_TUPLE_FIELDS, Refusal
+from ckptds.codec.tags import Refusal
 
 _MICROSECOND = datetime.timedelta(microseconds=1)
 # Our own, so that neither the text nor the errors depend on the calling thread's context.
 _DECIMALS = decimal.Context(capitals=1, traps=[decimal.InvalidOperation])
+PATH_TYPES = {kind.__name__: kind for kind in (pathlib.PosixPath, pathlib.PurePosixPath, pathlib.PureWindowsPath)}
 
 
 def date_fields(value: datetime.date) -> list[Any]:
@@ -19,7 +20,7 @@ def date_fields(value: datetime.date) -> list[Any]:
 
 
 def time_fields(value: datetime.time | datetime.datetime) -> list[Any]:
-    return [value.hour, value.minute, value.second, value.microsecond, value.fold, _describe_zone(value.tzinfo)]
+    return [value.hour, value.minute, value.second, value.microsecond, value.fold, describe_zone(value.tzinfo)]
 
 
 def datetime_fields(value: datetime.datetime) -> list[Any]:
@@ -34,6 +35,17 @@ def decimal_fields(value: decimal.Decimal) -> list[Any]:
     return [_DECIMALS.to_sci_string(value)]
 
 
+def path_fields(value: pathlib.PurePath) -> list[Any]:
+    return [type(value).__name__, str(value)]
+
+
+def build_path(fields: list[Any]) -> pathlib.PurePath:
+    match fields:
+        case [str(kind), str(text)] if kind in PATH_TYPES:
+            return PATH_TYPES[kind](text)
+    raise Refusal("a path is not a known class and a string")
+
+
 def build_date(fields: list[Any]) -> datetime.date:
     year, month, day = fields
     return datetime.date(year, month, day)
@@ -41,7 +53,7 @@ def build_date(fields: list[Any]) -> datetime.date:
 
 def build_time(fields: list[Any]) -> datetime.time:
     hour, minute, second, microsecond, fold, zone = fields
-    return datetime.time(hour, minute, second, microsecond, _build_zone(zone), fold=fold)
+    return datetime.time(hour, minute, second, microsecond, build_zone(zone), fold=fold)
 
 
 def build_datetime(fields: list[Any]) -> datetime.datetime:
@@ -60,7 +72,7 @@ def build_decimal(fields: list[Any]) -> decimal.Decimal:
     raise Refusal("a decimal is not a string")
 
 
-def _describe_zone(zone: Any) -> Any:
+def describe_zone(zone: Any) -> Any:
     if zone is None:
         return None
     if type(zone) is datetime.timezone:
@@ -74,7 +86,7 @@ def _describe_zone(zone: Any) -> Any:
     raise Refusal(f"its time zone {zone!r} is neither a datetime.timezone nor a named ZoneInfo. Use astimezone")
 
 
-def _build_zone(description: Any) -> datetime.tzinfo | None:
+def build_zone(description: Any) -> datetime.tzinfo | None:
     match description:
         case None:
             return None
@@ -98,18 +110,3 @@ def _zone_keys() -> set[str]:
     import zoneinfo
 
     return zoneinfo.available_timezones()
-
-
-@functools.lru_cache(maxsize=512)
-def named_tuple_type(name: str, fields: tuple[str, ...]) -> Any:
-    if len(fields) > MAX_NAMED_TUPLE_FIELDS:
-        raise Refusal(f"a named tuple has more than {MAX_NAMED_TUPLE_FIELDS} fields")
-    if not all(type(word) is str and len(word) <= 255 for word in (name, *fields)):
-        raise Refusal("a named tuple's name or fields are not strings of at most 255 characters")
-    try:
-        made = collections.namedtuple(name, fields, rename=True)  # type: ignore[misc]
-        if made._fields == fields:
-            return made
-    except (ValueError, SyntaxError):
-        pass
-    raise Refusal("a named tuple's name or fields are not identifiers")

@@ -19,7 +19,7 @@ _layouts: dict[int, tuple[bytes, DType, tuple[int, ...]]] = {}
 
 
 def serialize_tensor(array: Any) -> bytes:
-    """Return an array, or anything that `numpy.asarray` makes one of, as a blob for `parse_tensor`.
+    """Return `array`, or anything that `numpy.asarray` makes one of, as a blob for `parse_tensor`.
 
     Arrays with the same dtype, shape and values give the same bytes, however they lie in memory.
 
@@ -46,6 +46,9 @@ def parse_tensor(blob: BytesLike, out_type: Any = None) -> Array:
     Raises:
         TypeError: The array is not of `out_type`.
         CorruptBlobError: The blob is damaged, holds no array, or is from a newer format.
+
+    >>> parse_tensor(serialize_tensor(np.float32([1, 2])), np.float32)
+    array([1., 2.], dtype=float32)
     """
     body = unseal(blob, "tensor", "value")
     layout = _layouts.get(len(body))

@@ -9,7 +9,7 @@ from typing import Any
 import msgpack
 import numpy as np
 
-from ckptds.codec import arrays, stdlib
+from ckptds.codec import arrays, named_tuples, pandas_times, stdlib
 from ckptds.codec.dtypes import build_dtype, checked_shape
 from ckptds.codec.spans import BytesLike, FileSpan, Span, as_view, load
 from ckptds.codec.tags import MAX_DEPTH, MAX_NAMED_TUPLE_TYPES, Refusal, Tag, check_attributes, check_hashes
@@ -57,7 +57,7 @@ class _Unpacker:
         self.chunks: deque[Span] = deque()
         self.containers = 0
         self.loose_tags = 0
-        self.named_tuple_types: set[tuple[str, tuple[str, ...]]] = set()
+        self.named_tuple_types: dict[tuple[str, tuple[str, ...]], Any] = {}
 
     def unpack(self, span: Span) -> Any:
         data = load(self.take_chunks(span) if span[5:8].tobytes() == _WITH_CHUNKS else span)
@@ -121,10 +121,12 @@ class _Unpacker:
         name, names, *items = fields
         if type(names) is not list or len(names) != len(items):
             raise Refusal("a named tuple's fields do not fit its items")
-        self.named_tuple_types.add((name, tuple(names)))
-        if len(self.named_tuple_types) > MAX_NAMED_TUPLE_TYPES:
-            raise Refusal(f"it has more than {MAX_NAMED_TUPLE_TYPES} types of named tuple")
-        return stdlib.named_tuple_type(name, tuple(names))._make(items)
+        key = name, tuple(names)
+        if key not in self.named_tuple_types:
+            if len(self.named_tuple_types) == MAX_NAMED_TUPLE_TYPES:
+                raise Refusal(f"it has more than {MAX_NAMED_TUPLE_TYPES} types of named tuple")
+            self.named_tuple_types[key] = named_tuples.class_for(*key)
+        return tuple.__new__(self.named_tuple_types[key], items)  # Not the class's own, which may do anything.
 
     def array(self, fields: list[Any]) -> Any:
         description, sizes, content = fields
@@ -207,6 +209,8 @@ _BUILDERS: dict[Tag, Callable[[_Unpacker, list[Any]], Any]] = {
     Tag.DATETIME: _plain(stdlib.build_datetime),
     Tag.TIMEDELTA: _plain(stdlib.build_timedelta),
     Tag.DECIMAL: _plain(stdlib.build_decimal),
+    Tag.PATH: _plain(stdlib.build_path),
+    Tag.PANDAS_TIME: _plain(pandas_times.build_time),
     Tag.WITH_CHUNKS: _Unpacker.with_chunks,
 }
 

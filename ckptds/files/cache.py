@@ -1,27 +1,36 @@
 """`cache(filename)`. The file is a record file whose header describes the pipeline that filled it."""
 
 import os
+import time
+import warnings
 from collections.abc import Iterator
 from contextlib import closing
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from ckptds.codec.values import pack_value, unpack_value
-from ckptds.core.context import Context
-from ckptds.core.cursor import END, Cursor, Run, UnaryCursor
-from ckptds.core.description import Scope
-from ckptds.core.diff import differences
-from ckptds.core.indexing import MAX_INDEX
-from ckptds.core.layout import Snapshot
-from ckptds.core.reading import locate
-from ckptds.core.stage import Indices, Role, arg
-from ckptds.errors import CorruptBlobError, MismatchError, NotSerializableError
+from ckptds.common import checks
+from ckptds.common.lazy import lazy
+from ckptds.common.messages import show
+from ckptds.common.progress import Progress
+from ckptds.errors import CheckpointWarning, CorruptBlobError, MismatchError, NotSerializableError
 from ckptds.files.indexed import kept_open
-from ckptds.files.paths import is_url, path_text, shown
 from ckptds.files.saved import open_records
+from ckptds.kernel.chunk import Chunk
+from ckptds.kernel.context import Context
+from ckptds.kernel.cursor import END, Cursor, Run, UnaryCursor
+from ckptds.kernel.description import Scope
+from ckptds.kernel.indexing import MAX_INDEX
+from ckptds.kernel.layout import Snapshot
+from ckptds.kernel.stage import Indices, Role, arg, look_at_functions, runs_user_code
+from ckptds.kernel.stations import locate
+from ckptds.kernel.witness import ROWS, Recorder, digest_rows
 from ckptds.ops.cache import Cache, first_epoch
+from ckptds.restoring.diff import Severity, differences
+from ckptds.storage.paths import is_url, path_text, shown
 
 if TYPE_CHECKING:
-    from ckptds.core.records import RecordFile, RecordWriter
+    from ckptds.storage.records import RecordFile, RecordWriter
 
 _WAY_OUT = "Delete the file to have it filled again, or choose another filename."
 
@@ -39,6 +48,12 @@ class FileCache(Cache):
     """It shares the `op` and the snapshots of a cache in memory, so a state moves freely between the two."""
 
     filename: str = arg(_local_file, Role.RUNNING)
+    verify: bool = arg(checks.flag, Role.RUNNING, default=True)
+
+    @lazy
+    def known(self) -> set[Any]:
+        """The digests of the files that this dataset has filled or checked. Its functions are not asked again."""
+        return set()
 
     def portable(self) -> dict[str, Any]:
         raise NotSerializableError(
@@ -49,18 +64,29 @@ class FileCache(Cache):
     def open(self, ctx: Context, state: Snapshot) -> Cursor[Any]:
         return _FileCacheCursor(self, ctx, state)
 
-    def rows(self, ctx: Context, indices: Indices) -> Iterator[Any]:
-        yield from map(kept_open(ctx, self, lambda: self._filled(ctx)).read, indices.tolist())
+    def fetch(self, ctx: Context, indices: Indices) -> Chunk:
+        def rows() -> Iterator[Any]:
+            return map(kept_open(ctx, self, lambda: self._filled(ctx)).read, indices.tolist())
+
+        return Chunk(len(indices), rows)
 
     def _filled(self, ctx: Context) -> "RecordFile":
         with closing(_FileCacheCursor(self, ctx, None)) as cursor:
             cursor.advance(MAX_INDEX)
-        if (records := self.open_if_there(cursor.scope)) is None:
+        if (records := self.open_if_there(ctx)) is None:
             raise FileNotFoundError(f"cache: {self.filename} was deleted just after it had been filled")
         return records
 
-    def open_if_there(self, scope: Scope) -> "RecordFile | None":
-        """The file, if there is one. It must be whole, and must have been filled by the pipeline `scope`."""
+    def describe_input(self, *, afresh: bool = True) -> Scope:
+        if afresh:
+            look_at_functions(self.input)
+        return Scope(self.input, functions=True)
+
+    def open_if_there(self, ctx: Context, scope: Scope | None = None) -> "RecordFile | None":
+        """The file, if there is one. It must be whole, and must have been filled by this pipeline.
+
+        `scope` comes from a cursor that has just read the input itself, so that there is nothing to verify.
+        """
         try:
             records = open_records(self.filename)
         except FileNotFoundError:
@@ -68,21 +94,47 @@ class FileCache(Cache):
         except CorruptBlobError as error:
             raise CorruptBlobError(f"cache found a file that is not a whole cache file ({error}) {_WAY_OUT}") from None
         try:
-            if problem := self._mismatch(records, scope):
+            known = records.digest in self.known
+            if problem := self._mismatch(records, scope or self.describe_input(afresh=not known), known):
                 raise MismatchError(f"cannot use {self.filename} as a cache: {problem}. {_WAY_OUT}")
+            if self.verify and not (known or scope) and (problem := self._staleness(records, ctx)):
+                warnings.warn(
+                    f"the cache in {self.filename} is used as it is, but {problem}. A function or the data behind it "
+                    f"has changed, or a function is not deterministic. {_WAY_OUT} To skip this check, pass "
+                    "verify=False to cache.",
+                    CheckpointWarning,
+                    stacklevel=2,
+                )
+            self.known.add(records.digest)
         except BaseException:
             records.close()
             raise
         return records
 
-    def _mismatch(self, records: "RecordFile", scope: Scope) -> str | None:
+    def _staleness(self, records: "RecordFile", ctx: Context) -> str | None:
+        """Make the first elements again, and say how they differ from the file's, if they do."""
+        if not any(map(runs_user_code, self.input.walk())):
+            return None
+        count = 1 if self.input.facts.batched else ROWS
+        try:
+            with closing(Recorder().added_to(first_epoch(ctx)).open(self.input)) as cursor:
+                made = digest_rows(islice(cursor.elements, count))
+        except CheckpointWarning:
+            raise
+        except Exception as error:
+            return f"making its first elements again raised {type(error).__name__}({show(str(error))})"
+        same = made == digest_rows(map(records.read, range(min(count, len(records)))))
+        return None if same else "the pipeline now makes other first elements"
+
+    def _mismatch(self, records: "RecordFile", scope: Scope, known: bool) -> str | None:
         if type(records.header) is not bytes:
             return "it was written by Dataset.save, for Dataset.load"
         if records.header != scope.packed:
-            for difference in differences(locate(Scope(records.header).node, None, ()), scope.node):
-                return "another pipeline filled it: " + difference.text.replace("the checkpoint", "the file")
-        if 0 <= self.cardinality != len(records):
-            return f"it holds {len(records)} elements, but the pipeline has {self.cardinality}"
+            for difference in differences(locate(Scope(records.header).node, None, ()), scope.node, scope.stages()):
+                if not known or difference.severity is not Severity.FUNCTION:
+                    return "another pipeline filled it: " + difference.text.replace("the checkpoint", "the file")
+        if 0 <= self.facts.cardinality != len(records):
+            return f"it holds {len(records)} elements, but the pipeline has {self.facts.cardinality}"
         return None
 
 
@@ -91,19 +143,21 @@ class _FileCacheCursor(UnaryCursor[FileCache]):
 
     _records: "RecordFile | None" = None
     _writer: "RecordWriter | None" = None
+    _progress: Progress | None = None
 
     def start(self, state: Snapshot) -> None:
-        from ckptds.core.records import RecordWriter
+        from ckptds.storage.records import RecordWriter
 
         self.index = 0
-        self.scope = Scope(self.stage.input, functions=True)
-        self._records = self.stage.open_if_there(self.scope)
+        self._records = self.stage.open_if_there(self.ctx)
         if self._records is None:
+            self.scope = self.stage.describe_input()
             self._writer = RecordWriter(self.stage.filename, self.scope.packed)
-            self.input = self.stage.input.open(first_epoch(self.ctx), None)
+            self.input = first_epoch(self.ctx).open(self.stage.input, None)
         if state and self.skip(state) < state:
             raise MismatchError(
-                f"cannot restore: cache has {self.index} elements, but the checkpoint had read {state}."
+                f"cannot restore: cache has {self.index} elements, but the checkpoint had read {state}. "
+                f"Bring back the data that the run was reading, and delete {self.stage.filename}."
             )
 
     def run(self) -> Run:
@@ -131,6 +185,10 @@ class _FileCacheCursor(UnaryCursor[FileCache]):
     def _fill_one(self) -> Any:
         if self._writer is None:
             return END
+        if self._progress is None:
+            doing = f"filling {os.path.basename(self.stage.filename)}"
+            self._progress = Progress(doing, self.stage.facts.cardinality, "elements")
+        began = time.monotonic()
         element = next(self.input.elements, END)
         if element is not END:
             try:
@@ -138,16 +196,22 @@ class _FileCacheCursor(UnaryCursor[FileCache]):
             except NotSerializableError as error:
                 raise NotSerializableError(f"cache cannot write element {self.index} to a file: {error}") from None
             self.index += 1
-        if element is END or self.index == self.stage.cardinality:  # A reader that knows the length never asks again.
-            if (rival := self.stage.open_if_there(self.scope)) is None:
+            self._progress.advance_since(began)
+        if (
+            element is END or self.index == self.stage.facts.cardinality
+        ):  # A reader that knows the length never asks again.
+            if (written := self.stage.open_if_there(self.ctx, self.scope)) is None:  # Another writer may have won.
                 self._writer.commit()
-            else:
-                rival.close()
+                written = self.stage.open_if_there(self.ctx, self.scope)
+            if written is not None:
+                written.close()
             self.release()
         return element
 
     def release(self) -> None:
         super().release()
+        if self._progress is not None:
+            self._progress.close()
         if self._records is not None:
             self._records.close()
         if self._writer is not None:

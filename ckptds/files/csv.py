@@ -3,21 +3,25 @@
 import importlib.util
 import reprlib
 import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
-from ckptds.core import checks
-from ckptds.core.context import Context
-from ckptds.core.cursor import Cursor, Run
-from ckptds.core.description import show
-from ckptds.core.layout import Snapshot
-from ckptds.core.stage import arg
-from ckptds.files.csv_header import SAMPLE_LINES, delimiter_problem, header_problem, hint_problem, is_spaced, unnamed
-from ckptds.files.csv_types import PARSERS, column_types
-from ckptds.files.storage import Stored
-from ckptds.files.text import BARE_RETURNS, TextCursor, TextReader
+from ckptds.common import checks
+from ckptds.common.messages import show
+from ckptds.errors import DataError
+from ckptds.files import csv_header
+from ckptds.files.csv_types import PARSERS, column_names, column_types
+from ckptds.files.parsing import BadRecord, Misfit
+from ckptds.files.text import BARE_RETURNS, TextParser, TextReader
+from ckptds.kernel.changes import Accepted, Change, Effect, Refusal
+from ckptds.kernel.stage import arg
+from ckptds.storage.paths import base_name
+from ckptds.storage.stored import Stored
 
-_SAMPLE_BYTES = 2**16
+_FIRST_BYTES, _SAMPLE_BYTES = 2**12, 2**16
+_AS_TEXT = "If quotes are plain text in this file, pass quoting=False."
 
 
 @cache
@@ -39,11 +43,20 @@ def _delimiter(name: str, value: Any) -> str:
     return str(value)
 
 
+def _quoting(name: str, value: Any) -> bool | str:
+    """Numbers are refused: among the constants of the `csv` module, 0 turns quoting on."""
+    if type(value) is not bool and not (type(value) is str and value == "strict"):
+        raise TypeError(f"{name} must be True, False or 'strict', but got {reprlib.repr(value)}")
+    return value
+
+
 class ReadCsv(TextReader):
     delimiter: str | None = arg(checks.optional(_delimiter))
-    """None is a comma that the user did not ask for, which the file must bear out."""
+    """None leaves it to each file. A state records that as a comma, as those of 0.1.0 do."""
     skip_rows: int = arg(checks.natural)
     types: dict[str, str] | None = arg(column_types)
+    column_names: tuple[str, ...] | None = arg(checks.optional(column_names), default=None)
+    quoting: bool | str = arg(_quoting, default=True)
 
     op = "read_csv"
 
@@ -51,125 +64,227 @@ class ReadCsv(TextReader):
         found = super().fields(*roles)
         if "delimiter" in found:  # Spelling out the default does not change the stream.
             found["delimiter"] = self.delimiter or ","
+        if found.get("quoting") == "strict":  # Nor does waiving a refusal.
+            del found["quoting"]
         return found
 
     def portable(self) -> dict[str, Any]:
-        return super().portable() | {"delimiter": self.delimiter}
+        quoting = {} if self.quoting is True else {"quoting": self.quoting}
+        return super().portable() | {"delimiter": self.delimiter} | quoting
 
-    def open(self, ctx: Context, state: Snapshot) -> Cursor[Any]:
-        return _CsvCursor(self, ctx, state)
+    @classmethod
+    def accept(cls, change: Change) -> Accepted | Refusal:
+        """Names that take the place of the header leave every row where it was."""
+        old, new = change.saved.node.argument, change.new.argument
+        replace_header = not old("column_names") and new("column_names") and new("skip_rows") == old("skip_rows") + 1
+        if replace_header and change.name in ("column_names", "skip_rows"):
+            return Accepted(Effect.VALUES)
+        return super().accept(change)
 
-
-def _split(lines: list[str], delimiter: str, *, spaced: bool = False) -> list[list[str]]:
-    rows = _csv().reader(lines, delimiter=delimiter, skipinitialspace=spaced)
-    return [row for row in rows if not _is_blank(row)]
+    def parser(self, stored: Stored) -> "CsvParser":
+        return CsvParser(self, stored)
 
 
 def _is_blank(row: list[str]) -> bool:
     return len(row) < 2 and not "".join(row).strip()
 
 
-class _CsvCursor(TextCursor[ReadCsv]):
-    """The parser asks for a line only when it needs one, so after each row `offset` is where that row ends."""
+class CsvParser(TextParser[ReadCsv]):
+    """The `csv` module asks for a line only when it needs one, so after each row `offset` is where that row ends."""
 
-    _header: list[str]
     _first_line = 0
     _first_offset = 0
     _last_line = b""
     _problem: str | None = None
     """What is wrong with the row being read."""
 
-    def enter(self, stored: Stored) -> None:
-        super().enter(stored)
-        while self.count < self.stage.skip_rows:
-            self._first_line, self._first_offset = self.count + 1, self.offset
-            if not self._read_text():
-                raise self.error(f"line {self.count}", f"the file ends within skip_rows={self.stage.skip_rows}.")
-        delimiter = self.stage.delimiter or ","
-        sample = self._sample()
-        problem = hint_problem(sample) or (None if self.stage.delimiter else delimiter_problem(partial(_split, sample)))
-        if problem:
-            raise self.error(f"line {self.count + 1}", problem)
-        spaced = is_spaced(_split(sample, delimiter))
-        lines = iter(self._read_text, "")
-        self._parser = _csv().reader(lines, delimiter=delimiter, skipinitialspace=spaced, strict=True)
-        self._header = []
-        header = self._next_row()
-        self._header = header or []
-        if header is not None:
-            # The sample's last row may be cut off inside quotes.
-            cut = sum(line.count('"') for line in sample) % 2
-            rows = _split(sample, delimiter, spaced=spaced)[1 : -1 if cut else None]
-            if problem := self._problem or header_problem(header, rows) or self._missing_column():
-                raise self.error(f"line {self._first_line}", problem)
-        self._unnamed = unnamed(self._header)
+    def __init__(self, reader: ReadCsv, stored: Stored) -> None:
+        super().__init__(reader, stored)
+        self._longest_row = reader.max_record_bytes + 2 * len(self.newline)
+        self._header: list[str] = []
+        self._lines: list[str] = []
+        """Those of the row being read."""
+        start = self.peek_text(_FIRST_BYTES)
+        if csv_header.has_bare_returns(start if "\n" in start else self.peek_text(_SAMPLE_BYTES)):
+            self.end_lines_at_returns()
+        try:
+            while self.count < reader.skip_rows:
+                if not self._pass_line():
+                    raise self.error(f"line {self.count}", f"the file ends within skip_rows={reader.skip_rows}.")
+            self._read_header(self._settle_delimiter(base_name(stored.path)))
+        except BadRecord as error:  # No row can be read without the header.
+            raise DataError(*error.args) from None
+        self._unnamed = csv_header.unnamed(self._header)
         self._kept = [(index, name) for index, name in enumerate(self._header) if name or not index]
-        self._parsers = [(name, kind, PARSERS[kind]) for name, kind in (self.stage.types or {}).items()]
+        self._parsers = [(name, kind, PARSERS[kind]) for name, kind in (reader.types or {}).items()]
 
-    def leave(self) -> None:
-        super().leave()
-        self._parser = None
+    def _settle_delimiter(self, file_name: str) -> list[str]:
+        """Returns the first lines of the table."""
+        sample, given = self._sample(), self.reader.delimiter
+        problem = None
+        if sample and (hinted := csv_header.hinted_delimiter(sample[0])):
+            self._delimiter = hinted
+            if given not in (None, hinted):
+                problem = f"this line says that the delimiter is {hinted!r}. Leave delimiter out."
+            else:
+                self._pass_line()
+                del sample[0]
+        elif given:
+            self._delimiter = given
+        else:
+            self._delimiter, problem = csv_header.find_delimiter(partial(self._split, sample), file_name)
+        if problem:
+            raise self.error(f"line {self.count + 1}", problem, self._misfit_unless_binary(sample))
+        return sample
+
+    @staticmethod
+    def _misfit_unless_binary(sample: list[str]) -> type[DataError]:
+        return DataError if any("\0" in line or "\ufffd" in line for line in sample) else Misfit
+
+    def _read_header(self, sample: list[str]) -> None:
+        names = self.reader.column_names
+        self._spaced = csv_header.is_spaced(self._split(sample, self._delimiter))
+        self.jump(self.offset, self.count)
+        # The sample's last row may be cut off inside quotes.
+        cut = self.reader.quoting and sum(line.count('"') for line in sample) % 2
+        rows = self._split(sample, self._delimiter, self._spaced)[: -1 if cut else None]
+        if names:
+            self._header, self._first_line = list(names), self.count + 1
+            problem = csv_header.names_problem(self._header, rows)
+        elif (header := self._next_row()) is None:
+            return
+        elif self._problem:
+            raise self.error(f"line {self._first_line}", self._problem)
+        else:
+            self._header = header
+            problem = self._headerless(rows[1:]) or csv_header.header_problem(header, rows[1:])
+        if problem := problem or self._missing_column():
+            raise self.error(f"line {self._first_line}", problem, self._misfit_unless_binary(sample))
+
+    def jump(self, offset: int, count: int = 0) -> None:
+        super().jump(offset, count)
+        self._rows = self._csv_reader(iter(self._read_text, ""), self._delimiter, self._spaced, strict=True)
+
+    def _headerless(self, rows: list[list[str]]) -> str | None:
+        if set(self.reader.types or ()) & set(self._header) or not csv_header.is_data(self._header, rows):
+            return None
+        return (
+            f"the first row, {show(self._header)}, looks like data and not like a header. "
+            "Name the columns with column_names=. If it is the header, pass skip_rows=1 too."
+        )
 
     def _missing_column(self) -> str | None:
-        for name in self.stage.types or ():
+        for name in self.reader.types or ():
             if name not in self._header:
                 return f"types names a column {name!r}, but the header has {show(self._header)}."
         return None
 
+    def _csv_reader(self, lines: Any, delimiter: str, spaced: bool, strict: bool = False) -> Iterator[list[str]]:
+        quoting = _csv().QUOTE_MINIMAL if self.reader.quoting else _csv().QUOTE_NONE
+        rows: Iterator[list[str]] = _csv().reader(
+            lines, delimiter=delimiter, skipinitialspace=spaced, quoting=quoting, strict=strict
+        )
+        return rows
+
+    def _split(self, lines: list[str], delimiter: str, spaced: bool = False) -> list[list[str]]:
+        return [row for row in self._csv_reader(lines, delimiter, spaced) if not _is_blank(row)]
+
     def _sample(self) -> list[str]:
-        """The next few lines, without moving."""
+        """The next few lines, without moving. Damage is left for reading to find."""
         lines: list[str] = []
         size = 0
-        while len(lines) < SAMPLE_LINES and (size < _SAMPLE_BYTES or len(lines) < 3) and (line := self.read_line()):
-            size += len(line)
-            lines.append(line.decode(self.encoding, "replace").replace("\r", ""))
-            if len(line) > self.stage.max_record_bytes:
-                break
+        with suppress(DataError):
+            while len(lines) < csv_header.SAMPLE_LINES and (size < _SAMPLE_BYTES or len(lines) < 3):
+                if not (line := self.read_line()):
+                    break
+                size += len(line)
+                lines.append(line.decode(self.encoding, "replace").replace("\r", "").replace("\n", "") + "\n")
+                if len(line) > self.reader.max_record_bytes:
+                    break
         self.stream.seek(self.offset)
         return lines
 
+    def _pass_line(self) -> bool:
+        self._first_line, self._first_offset = self.count + 1, self.offset
+        return bool(self._read_text())
+
     def _read_text(self) -> str:
-        line = self.read_line()
+        self._last_line = line = self.read_line()
         if not line:
-            self._last_line = b""
             return ""
         self.offset += len(line)
         self.count += 1
-        self._last_line = line
-        if self.offset - self._first_offset > self.stage.max_record_bytes + 2 * len(self.newline):
-            raise self.too_large(f"line {self._first_line}", "the row, in which a quote may have been left open,")
+        if self.offset - self._first_offset > self._longest_row:
+            problem = self.too_large("the row, in which a quote may have been left open,")
+            raise self.refused_record(f"line {self._first_line}", problem, self._pass_rest_of_row)
         try:
-            return line.decode(self.encoding)
+            text = line.decode(self.encoding)
         except UnicodeError as error:
             self._problem = self.undecodable(error)
-            return line.decode(self.encoding, "replace")
+            text = line.decode(self.encoding, "replace")
+        self._lines.append(text)
+        return text
+
+    def _pass_rest_of_row(self) -> None:
+        """Go on to the first line end that an even number of quotes precedes."""
+        piece, quotes = self._last_line, sum(text.count('"') for text in self._lines)
+        while piece:
+            quotes += piece.decode(self.encoding, "replace").count('"')
+            if piece.endswith(self.newline):
+                if not (self.reader.quoting and quotes % 2):
+                    return
+                self.count += 1
+            piece = self.read_line()
+            self.offset += len(piece)
+        if self.reader.quoting and quotes % 2:
+            raise self._never_closed()
 
     def _next_row(self) -> list[str] | None:
         """The fields of the next row that is not blank. If `_problem` is set afterwards, they mean nothing."""
         while True:
             self._first_line, self._first_offset, self._problem = self.count + 1, self.offset, None
+            self._lines.clear()
             try:
-                row: list[str] | None = next(self._parser, None)
+                row = next(self._rows, None)
             except _csv().Error as error:
                 self._problem = self._malformed(str(error))
                 return []
+            if len(self._lines) > 1:
+                self._check_quotes_are_no_text()
             # In a table of one column, spaces alone are a value.
             if row is None or len(row) > 1 or (row and len(self._header) == 1) or not _is_blank(row):
                 return row
 
+    def _check_quotes_are_no_text(self) -> None:
+        """Many programs write tab-separated text without quoting. Then two quotes can seem to join several rows."""
+        if self._delimiter != "\t" or self.reader.quoting == "strict" or len(self._header) < 2:
+            return
+        lines = [line for line in self._lines if line.strip("\r\n")]
+        ends_differ = lines[-1].endswith("\r\n") and not lines[0].endswith("\r\n")
+        if not ends_differ and all(line.count("\t") == len(self._header) - 1 and '""' not in line for line in lines):
+            raise self.error(
+                f"line {self._first_line}",
+                f"quotes join this line and the next {len(self._lines) - 1} into one row, but each looks like a whole "
+                f"row. {_AS_TEXT} If they are one row, pass quoting='strict'.",
+                Misfit,
+            )
+
+    def _never_closed(self) -> DataError:
+        problem = f"a quote is never closed, so the file may be truncated. {_AS_TEXT}"
+        return self.error(f"line {self._first_line}", problem)
+
     def _malformed(self, reason: str) -> str:
-        """The problem with a row that the parser gave up on. Raises if there is no telling where the next starts."""
-        place = f"line {self._first_line}"
+        """The problem with a row that `csv` gave up on. Raises if there is no telling where the next starts."""
         if not self._last_line:
-            raise self.error(place, "a quote is never closed, so the file may be truncated.") from None
+            raise self._never_closed() from None
         if "new-line" in reason:
             return BARE_RETURNS if self.count == 1 else "a carriage return stands outside quotes, in mid-line."
-        problem = 'text follows a closing quote. Inside quotes, a quote is written twice: "".'
+        problem = f'text follows a closing quote. Inside quotes, a quote is written twice: "". {_AS_TEXT}'
         if self.count > self._first_line or self._last_line.count(b'"') % 2:
-            raise self.error(place, problem) from None
+            raise self.error(f"line {self._first_line}", problem) from None
         return problem
 
-    def records(self) -> Run:
+    def records(self) -> Iterator[Any]:
         header = self._header
         while (row := self._next_row()) is not None:
             if self._problem:
@@ -180,7 +295,9 @@ class _CsvCursor(TextCursor[ReadCsv]):
                 element = self._fit(row)
             if element is not None and self._parsers:
                 self._convert(element)
-            yield self.bad_line(self._last_line, self._first_line, self._problem) if self._problem else element
+            if self._problem:
+                raise self.bad_line(self._last_line, self._first_line, self._problem)
+            yield element
 
     def _fit(self, row: list[str]) -> dict[str, Any] | None:
         if len(row) != len(self._header):
@@ -202,8 +319,5 @@ class _CsvCursor(TextCursor[ReadCsv]):
                 )
                 return
 
-    def pass_records(self, count: int) -> int:
-        passed = 0
-        while passed < count and self._next_row() is not None:
-            passed += 1
-        return passed
+    def pass_record(self) -> bool:
+        return self._next_row() is not None

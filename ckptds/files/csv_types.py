@@ -1,7 +1,7 @@
-"""The `types` of read_csv. They are kept by name, so that states compare them and wrapped datasets carry them."""
+"""Column names, and the `types` of read_csv. Types are kept by name, so that blobs can hold them."""
 
 import reprlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 from functools import partial
 from typing import Any
 
@@ -43,6 +43,15 @@ PARSERS: dict[str, Callable[[str], Any]] = {
     **{name: _numpy_parser(name) for name in _NUMPY_NAMES},
 }
 """Each raises `ValueError` for text that is not of its type."""
+
+
+def column_names(name: str, value: Any) -> tuple[str, ...]:
+    names = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str | Set) else (None,)
+    if not all(isinstance(each, str) for each in names):
+        raise TypeError(f"{name} must be a list of column names, but got {reprlib.repr(value)}")
+    if not names or len(set(names)) < len(names):
+        raise ValueError(f"{name} must name at least one column, and none twice, but got {reprlib.repr(value)}")
+    return tuple(map(str, names))
 
 
 def column_types(name: str, value: Any) -> dict[str, str] | None:

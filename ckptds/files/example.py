@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ckptds.codec.spans import BytesLike, as_view
-from ckptds.core.extras import require_extra
-from ckptds.files.errors import DataError
+from ckptds.common.extras import require_extra
+from ckptds.errors import DataError
 
 _DTYPES = {"bytes_list": object, "float_list": np.float32, "int64_list": np.int64}
 
@@ -53,7 +53,7 @@ def _example_class() -> Any:
 
 
 def parse_example(record: BytesLike) -> dict[str, NDArray[Any]]:
-    r"""Parse a serialized `tf.train.Example` into a 1-D array for each feature, in order of name.
+    r"""Parse `record`, a serialized `tf.train.Example`, into a 1-D array for each feature, in order of name.
 
     Arrays are `int64`, `float32`, or `object` holding `bytes`. A feature of no kind is an empty `object` array.
 

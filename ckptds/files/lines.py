@@ -1,23 +1,22 @@
 """read_lines."""
 
-from typing import Any
+from collections.abc import Iterator
 
-from ckptds.core.context import Context
-from ckptds.core.cursor import Cursor, Run
-from ckptds.core.layout import Snapshot
-from ckptds.files.text import BARE_RETURNS, TextCursor, TextReader
+from ckptds.files.parsing import Misfit
+from ckptds.files.text import BARE_RETURNS, TextParser, TextReader
+from ckptds.storage.stored import Stored
 
 
 class ReadLines(TextReader):
     op = "read_lines"
 
-    def open(self, ctx: Context, state: Snapshot) -> Cursor[Any]:
-        return _LinesCursor(self, ctx, state)
+    def parser(self, stored: Stored) -> "LinesParser":
+        return LinesParser(self, stored)
 
 
-class _LinesCursor(TextCursor[ReadLines]):
-    def records(self) -> Run:
-        read_line, encoding, limit = self.read_line, self.encoding, self.stage.max_record_bytes
+class LinesParser(TextParser[ReadLines]):
+    def records(self) -> Iterator[str]:
+        read_line, encoding, limit = self.read_line, self.encoding, self.reader.max_record_bytes
         is_default = encoding == "utf-8"  # Naming the encoding costs a look-up for every line.
         while line := read_line():
             self.offset += (size := len(line))
@@ -27,14 +26,13 @@ class _LinesCursor(TextCursor[ReadLines]):
             try:
                 text = line.decode() if is_default else line.decode(encoding)
             except UnicodeError as error:
-                yield self.bad_line(line, self.count, self.undecodable(error))
-                continue
+                raise self.bad_line(line, self.count, self.undecodable(error)) from None
             if self.count == 1 and not text.endswith("\n") and "\r" in text[:-1]:
-                raise self.error("line 1", BARE_RETURNS)
+                raise self.error("line 1", BARE_RETURNS, Misfit)
             yield text.removesuffix("\n").removesuffix("\r")
 
     def pass_records(self, count: int) -> int:
-        read_line, limit = self.read_line, self.stage.max_record_bytes
+        read_line, limit = self.read_line, self.reader.max_record_bytes
         passed = 0
         while passed < count and (line := read_line()):
             self.offset += (size := len(line))

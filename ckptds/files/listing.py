@@ -1,12 +1,13 @@
 """list_files."""
 
-from collections.abc import Iterator
-
-from ckptds.core.context import Context
-from ckptds.core.indexing import Indexed
-from ckptds.core.stage import Indices, Role, arg
-from ckptds.files.paths import Files, listed
+from ckptds.files.changes.by_index import OldPaths
 from ckptds.files.source import FileSource
+from ckptds.kernel.chunk import Chunk
+from ckptds.kernel.context import Context
+from ckptds.kernel.indexing import Indexed
+from ckptds.kernel.stage import Indices, Role, arg
+from ckptds.plans.old_files.routes import Clock, Listed
+from ckptds.storage.paths import Files, listed
 
 
 class ListFiles(FileSource, Indexed):
@@ -15,9 +16,13 @@ class ListFiles(FileSource, Indexed):
     paths: Files = arg(listed, Role.DATA)
 
     op = "list_files"
+    yields_paths = True
 
-    def measure(self) -> int:
+    def count_elements(self) -> int:
         return len(self.paths)
 
-    def rows(self, ctx: Context, indices: Indices) -> Iterator[str]:
-        return map(self.paths.__getitem__, indices.tolist())
+    def during(self, epoch: Clock) -> Listed:
+        return OldPaths(self, files) if (files := self.old_list(epoch)) else self
+
+    def fetch(self, ctx: Context, indices: Indices) -> Chunk:
+        return Chunk.of([self.paths[index] for index in indices.tolist()])

@@ -1,165 +1,141 @@
 """read_parquet."""
 
-import reprlib
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Set
-from contextlib import contextmanager
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import accumulate
 from typing import Any
 
-from ckptds.core import checks
-from ckptds.core.context import Context
-from ckptds.core.cursor import Cursor, Run
-from ckptds.core.description import show
-from ckptds.core.extras import require_extra
-from ckptds.core.layout import Snapshot
-from ckptds.core.stage import arg
-from ckptds.files.errors import DataError
+from ckptds.common import checks
+from ckptds.common.lazy import lazy
+from ckptds.common.messages import show
+from ckptds.errors import DataError
+from ckptds.files.csv_types import column_names
 from ckptds.files.indexed import changed_length
-from ckptds.files.paths import for_each
+from ckptds.files.parquet_file import GroupDecoder, ParquetFile
+from ckptds.files.parquet_folders import folder_columns, refuse_writers_files
+from ckptds.files.parsing import Misfit, Parser, advised
 from ckptds.files.sequential import FileCursor, Reader, file_layout
-from ckptds.files.storage import Stored, open_stored
-
-_BATCH_ROWS = 1024
-_BATCH_BYTES = 2**20
-
-
-def _columns(name: str, value: Any) -> tuple[str, ...]:
-    names = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str | Set) else (None,)
-    if not all(isinstance(each, str) for each in names):
-        raise TypeError(f"{name} must be a list of column names, but got {reprlib.repr(value)}")
-    if not names or len(set(names)) < len(names):
-        raise ValueError(f"{name} must name at least one column, and none twice, but got {reprlib.repr(value)}")
-    return tuple(map(str, names))
+from ckptds.kernel.context import Context
+from ckptds.kernel.cursor import Cursor
+from ckptds.kernel.facts import UNKNOWN, Facts
+from ckptds.kernel.layout import Snapshot
+from ckptds.kernel.stage import arg
+from ckptds.storage.paths import Files
+from ckptds.storage.stored import Stored
 
 
-@contextmanager
-def _reporting(place: str) -> Iterator[None]:
-    """Name the file in pyarrow's errors. Those of our own file objects pass through it, and name it already."""
-    arrow = require_extra("pyarrow", "files", "read_parquet")
-    try:
-        yield
-    except (arrow.ArrowException, OSError, ValueError, OverflowError) as error:
-        ours = isinstance(error, OSError) and (error.filename or str(error).startswith("cannot read "))
-        if ours or isinstance(error, MemoryError):
-            raise
-        reason = str(error).strip()
-        raise DataError(f"read_parquet: {place}: it is truncated, damaged or not Parquet ({reason})") from None
-
-
-def _open_parquet(stored: Stored) -> Any:
-    parquet = require_extra("pyarrow.parquet", "files", "read_parquet")
-    with _reporting(stored.where):
-        # With a buffer, pages are read as they are needed, so that a large row group need not fit in memory.
-        return parquet.ParquetFile(
-            stored.buffered(), buffer_size=_BATCH_BYTES, pre_buffer=False, page_checksum_verification=True
-        )
-
-
-def _group_starts(file: Any) -> list[int]:
-    """The first row of each row group, and then the total."""
-    groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
-    return list(accumulate((max(group.num_rows, 0) for group in groups), initial=0))
-
-
-def _count_rows(path: str) -> int:
-    with open_stored(path) as stored:
-        return _group_starts(_open_parquet(stored))[-1]
+def _count_rows(files: Files, number: int) -> int:
+    with files.open(number) as stored:
+        try:
+            return ParquetFile(stored).starts[-1]
+        except DataError as error:
+            raise advised(error) from None
 
 
 class ReadParquet(Reader):
-    """Not indexable, although rows are numbered: a full shuffle would decode a row group for each row."""
+    """Indexable only on request, although rows are numbered: a full shuffle may decode a row group for each row."""
 
-    columns: tuple[str, ...] | None = arg(checks.optional(_columns))
+    columns: tuple[str, ...] | None = arg(checks.optional(column_names))
 
     op = "read_parquet"
     layout = file_layout("row")
 
-    @cached_property
-    def lengths(self) -> list[int]:
-        return for_each(_count_rows, self.paths)
+    def validate(self) -> None:
+        refuse_writers_files(self.paths)
 
-    def measure(self) -> int:
-        return sum(self.lengths)
+    @cached_property
+    def folder_columns(self) -> dict[str, dict[str, Any]]:
+        return folder_columns(self.paths)
+
+    @cached_property
+    def lengths(self) -> dict[str, int]:
+        files = self.paths
+        counts = files.findings.get(self.op, lambda: files.each(lambda number: _count_rows(files, number)))
+        return dict(zip(files, counts, strict=True))
+
+    @lazy
+    def facts(self) -> Facts:
+        def cardinality() -> int:
+            return UNKNOWN if self.on_error == "skip" else sum(self.lengths[path] for path in self.paths)
+
+        return Facts(self, cardinality=cardinality)
+
+    def parser(self, stored: Stored) -> "ParquetParser":
+        return ParquetParser(self, stored)
 
     def open(self, ctx: Context, state: Snapshot) -> Cursor[Any]:
-        return _ParquetCursor(self, ctx, state)
+        return _ParquetCursor(self.during(ctx.epoch), ctx, state)
 
 
-class _ParquetCursor(FileCursor[ReadParquet]):
-    """Skipping moves `row` alone. Decoding catches up when a row is wanted, from the start of that row's group."""
-
-    _parquet: Any
-    _batches: Iterator[Any]
-
-    def enter(self, stored: Stored) -> None:
-        self._parquet = _open_parquet(stored)
-        self._starts = _group_starts(self._parquet)
-        measured = vars(self.stage).get("lengths")
-        if measured and measured[self.file] != self._starts[-1]:
-            raise changed_length(self.stage, stored.path, self._starts[-1], measured[self.file])
-        with _reporting(self.where):
-            names = self._parquet.schema_arrow.names
-        for name in self.stage.columns or names:
-            if (times := names.count(name)) != 1:
-                found = "no column" if not times else f"{times} columns"
-                raise self.error("schema", f"there is {found} named {name!r}. Choose columns= from {show(names)}.")
-
-    def leave(self) -> None:
-        self.row = 0
-        self._group = -1
-        self._decoded = 0
-        """The row after the last batch that was decoded."""
-        self._parquet, self._batches = None, iter(())
-
+class _ParquetCursor(FileCursor):
     def snapshot(self) -> Snapshot:
-        return self.file, self.name, self.row, self.stamp
+        return self.file, self.name, self.parser.offset, self.stamp
 
-    def seek(self, *counts: int) -> bool:
-        (self.row,) = counts
-        return self.row <= self._starts[-1]
+
+class ParquetParser(Parser[ReadParquet]):
+    """Skipping moves `offset` alone. Decoding catches up when a row is wanted, from the start of that row's group."""
+
+    _decoder: GroupDecoder | None = None
+
+    def __init__(self, reader: ReadParquet, stored: Stored) -> None:
+        super().__init__(reader, stored)
+        self._file = ParquetFile(stored)
+        self._starts, own = self._file.starts, self._file.names
+        measured = vars(reader).get("lengths", {})
+        if (expected := measured.get(stored.path, self._starts[-1])) != self._starts[-1]:
+            raise changed_length(reader, stored.path, self._starts[-1], expected)
+        from_folders = reader.folder_columns.get(stored.path, {})
+        names = own + [name for name in from_folders if name not in own]
+        self._names, times = reader.columns or names, Counter(names)
+        for name in self._names:
+            if times[name] != 1:
+                found = f"are {times[name]} columns" if times[name] else "is no column"
+                raise self.error("schema", f"there {found} named {name!r}. Choose columns= from {show(names)}.", Misfit)
+        self._added = {name: value for name, value in from_folders.items() if name in self._names and name not in own}
+        self._own = [name for name in self._names if name not in self._added]
+
+    @property
+    def passed(self) -> int:
+        return self.offset
+
+    def resume(self, offset: int, count: int) -> bool:
+        self.offset = offset
+        return offset <= self._starts[-1]
 
     def pass_records(self, count: int) -> int:
-        count = min(count, self._starts[-1] - self.row)
-        self.row += count
+        count = min(count, self._starts[-1] - self.offset)
+        self.offset += count
         return count
 
-    def records(self) -> Run:
-        while self.row < self._starts[-1]:
-            first, rows = self.row, self._next_rows()
-            while (index := self.row - first) < len(rows):
-                self.row += 1
+    def records(self) -> Iterator[dict[str, Any]]:
+        while self.offset < self._starts[-1]:
+            first, rows = self.offset, self._next_rows()
+            while (index := self.offset - first) < len(rows):
+                self.offset += 1
                 yield rows[index]
 
-    def _next_rows(self) -> list[dict[str, Any]]:
-        """Some rows, from `row` on."""
-        group = bisect_right(self._starts, self.row) - 1
-        if group != self._group or self.row < self._decoded:
-            self._open_group(group)
-        with _reporting(f"{self.where}, row {self.row} in row group {group}"):
-            for batch in self._batches:
-                first, self._decoded = self._decoded, self._decoded + batch.num_rows
-                if self._decoded > self.row:
-                    rows: list[dict[str, Any]] = batch[self.row - first : self._starts[group + 1] - first].to_pylist()
-                    return rows
-        raise self.error(f"row {self.row}", f"row group {group} has fewer rows than it claims. The file is damaged.")
+    def _next_rows(self, only: Sequence[int] | None = None) -> list[dict[str, Any]]:
+        """Some rows, from `offset` on, or the first few of `only`, which start there."""
+        group = bisect_right(self._starts, self.offset) - 1
+        decoder = self._decoder
+        if decoder is None or decoder.group != group or self.offset < decoder.decoded:
+            self._check_size(group)
+            decoder = self._decoder = GroupDecoder(self._file, group, self._own)
+        try:
+            rows = decoder.rows_from(self.offset, only)
+        except DataError:
+            if decoder.decoded >= decoder.singly_from:
+                raise
+            # A batch fails as a whole. Its rows before the damage belong to the stream, however batches were cut.
+            self._decoder = GroupDecoder(self._file, group, self._own, singly_from=decoder.decoded)
+            rows = self._decoder.rows_from(self.offset, only)
+        if self._added:
+            rows = [{name: (row if name in row else self._added)[name] for name in self._names} for row in rows]
+        return rows
 
-    def _open_group(self, group: int) -> None:
-        columns, limit = self.stage.columns, self.stage.max_record_bytes
-        with _reporting(f"{self.where}, row group {group}"):
-            metadata = self._parquet.metadata.row_group(group)
-            row_size = max(metadata.total_byte_size // metadata.num_rows, 1)
-            if columns and row_size > limit:  # Only then: pyarrow aborts the process on some damaged column metadata.
-                chunks = map(metadata.column, range(metadata.num_columns))
-                chosen = [chunk.total_uncompressed_size for chunk in chunks if _is_in(chunk.path_in_schema, columns)]
-                row_size = max(sum(chosen) // metadata.num_rows, 1)
-            batch_size = max(1, min(_BATCH_ROWS, _BATCH_BYTES // row_size))
-            self._batches = self._parquet.iter_batches(batch_size, [group], columns, use_threads=False)
-        if row_size > limit:
-            raise self.too_large(f"row {self.row}", f"the average row of row group {group}, of {row_size} bytes,")
-        self._group, self._decoded = group, self._starts[group]
-
-
-def _is_in(path: str, columns: tuple[str, ...]) -> bool:
-    return any(path == name or path.startswith(f"{name}.") for name in columns)
+    def _check_size(self, group: int) -> None:
+        limit = self.reader.max_record_bytes
+        if (size := self._file.average_row(group, self._own, limit)) > limit:
+            problem = self.too_large(f"the average row of row group {group}, of {size} bytes,")
+            raise self.refused_record(f"row {self.offset}", problem, lambda: self.jump(self._starts[group + 1]))

@@ -1,22 +1,27 @@
-"""Reading files one after another, with a position inside the current one."""
+"""Reading files one after another, with a position inside the current one. All formats share this cursor."""
 
-import io
+import math
 import sys
-from typing import ClassVar, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, Self
 
-from ckptds.core import checks
-from ckptds.core.cursor import Cursor, Hole, Run, require
-from ckptds.core.layout import Kind, Layout, Snapshot
-from ckptds.core.stage import Role, Stage, arg
-from ckptds.errors import MismatchError
-from ckptds.files.compression import open_content
-from ckptds.files.errors import DataError
-from ckptds.files.paths import base_name
+from ckptds.common import checks
+from ckptds.errors import DataError, MismatchError
+from ckptds.files import skipping
+from ckptds.files.changes.in_sequence import CutShort, Spent, ends_in, go_on_in_changed_file
+from ckptds.files.parsing import BadRecord, Misfit, Parser, advised
 from ckptds.files.source import FileSource
-from ckptds.files.storage import Stored, open_stored
+from ckptds.kernel.context import Context
+from ckptds.kernel.cursor import Cursor, Failed, Run, require
+from ckptds.kernel.layout import Kind, Layout, Snapshot
+from ckptds.kernel.stage import Role, arg
+from ckptds.plans.old_files.routes import Clock
+from ckptds.storage.paths import base_name
+from ckptds.storage.stored import Stored
 
 _FARTHEST = sys.maxsize // 2
-_PIECE = 2**20
+_NO_FILE: Parser[Any] = object.__new__(Parser)
+"""Stands at zero while no file is open."""
 
 
 def file_layout(*counts: str) -> Layout:
@@ -29,55 +34,37 @@ def _size_limit(name: str, value: object) -> int:
 
 
 class Reader(FileSource):
+    """A subclass adds its format's arguments, a `layout` and `parser`."""
+
     max_record_bytes: int = arg(_size_limit, Role.RUNNING)
+    on_error: str = arg(skipping.on_error, Role.NOTED, default="raise")
+    """Up to the first fault both values give one stream, so any restore may turn it on."""
+    ends: Mapping[int, float] = {}
+    """Of an earlier list: for each file that has been taken out, the `Parser.passed` at which that happened."""
 
-    lenient: ClassVar[bool] = False
-    """A record that does not parse becomes a `Hole`."""
+    def parser(self, stored: Stored) -> Parser[Any]:
+        """A parser that stands before the file's first record."""
+        raise NotImplementedError
+
+    def during(self, epoch: Clock) -> Self:
+        if not (files := self.old_list(epoch)):
+            return self
+        return self.over(each.path for each in files).replace(ends=ends_in(files, epoch), yields_gaps=self.yields_gaps)
+
+    def open(self, ctx: Context, state: Snapshot) -> Cursor[Any]:
+        return FileCursor(self.during(ctx.epoch), ctx, state)
 
 
-class ParsingReader(Reader):
-    """Can tell where a record ends even if the record is bad."""
-
-    def tolerant(self) -> Stage:
-        return self.twin(lenient=True)
-
-
-R = TypeVar("R", bound=Reader)
-
-
-class FileCursor(Cursor[R]):
+class FileCursor(Cursor[Reader]):
     """Stands just after the last record that has passed, in that record's file.
 
-    The next file is opened only when a record is wanted from it, so reading and skipping leave the same snapshot.
-    Subclasses keep their position in fields, never in locals of `records`, so that a short skip needs no new generator.
+    The next file is opened, and a fault is dropped, only when a record is wanted from beyond. So reading and skipping
+    leave the same snapshot, and it does not show whether `on_error` was set.
     """
 
-    stored: Stored | None = None
-    where = ""
-    """The open file, for messages."""
-
-    def enter(self, stored: Stored) -> None:
-        """Read what comes before the first record of a file, and stand there."""
-        raise NotImplementedError
-
-    def seek(self, *counts: int) -> bool:
-        """After `enter`: go to a snapshot's position, and say whether a record can end there."""
-        raise NotImplementedError
-
-    def records(self) -> Run:
-        """Yield the rest of the open file."""
-        raise NotImplementedError
-
-    def pass_records(self, count: int) -> int:
-        """Pass over up to `count` records of the open file without parsing them, and say how many."""
-        raise NotImplementedError
-
-    def leave(self) -> None:
-        """Let go of what `enter` made, and set the counts to zero."""
-        raise NotImplementedError
-
     def start(self, state: Snapshot) -> None:
-        self.leave()
+        self.stored: Stored | None = None
+        self.parser = _NO_FILE  # As a default in the class, it would make each look-up slower.
         self.file, self.name, self.stamp = 0, "", b""
         if state is None:
             return
@@ -87,25 +74,61 @@ class FileCursor(Cursor[R]):
             require(self.file in (0, total) and not name and not any(counts), self.stage)
             return
         require(self.file < total and type(stamp) is bytes and max(counts) < _FARTHEST, self.stage)
+        if not self._enter(counts[-1], lambda: self._resume(name, counts, stamp)):
+            self.name, self.stamp, self.parser = name, stamp, Spent(counts[0], counts[-1])
+
+    def _resume(self, name: str, counts: list[int], stamp: bytes) -> None:
         stored = self._open()
-        if (name, stamp) == (self.name, self.stamp):
-            self.enter(stored)
-            if self.seek(*counts):
+        try:
+            if (name, stamp) == (self.name, self.stamp):
+                self.parser = self.stage.parser(stored)
+                if self.parser.resume(counts[0], counts[-1]):
+                    return
+            if name == self.name and (self.ctx.restore.adapt or self.file in self.stage.ends):
+                self.release()
+                self.parser = self.stage.parser(self._open())
+                go_on_in_changed_file(self.parser, counts, self.ctx.restore)
                 return
+        except DataError as error:
+            if self.stage.on_error != "skip" or isinstance(error, Misfit):
+                raise advised(error) from error.__cause__
+            self.ctx.resources.get(skipping.Skipped, skipping.Skipped).file(self.stage.paths[self.file], error)
+            reached = Spent(self.parser.offset, self.parser.count)
+            self.release()
+            self.parser = reached
+            return
         raise MismatchError(
-            f"cannot restore: {self.stage.op} stood inside {name!r}, and {self.where} is not that file as it was then. "
-            "Bring back the data that the run was reading, or start a new run."
+            f"cannot restore: {self.stage.op} stood inside {name!r}, and {stored.where} is not that file as it was "
+            "then. Bring back the data that the run was reading, or pass adapt=True to go on in the file as it is."
         )
 
+    def snapshot(self) -> Snapshot:
+        parser = self.parser
+        return self.file, self.name, parser.offset, parser.count, self.stamp
+
     def run(self) -> Run:
-        while self.stored or self._enter_next():
-            yield from self.records()
-            self._finish_file()
+        while self.file < len(self.stage.paths):
+            try:
+                yield from self._entered().records()
+            except DataError as error:
+                if self.stage.on_error == "skip" and not isinstance(error, Misfit):
+                    self._drop(error)
+                elif self.stage.lenient and isinstance(error, BadRecord) and not error.step_over:
+                    yield Failed(advised(error))
+                else:
+                    raise advised(error) from error.__cause__
+            else:
+                self._finish_file()
 
     def skip(self, count: int) -> int:
+        if self.stage.on_error == "skip":  # Only parsing tells which records count.
+            return super().skip(count)
         passed = 0
-        while self.stored or self._enter_next():
-            passed += self.pass_records(count - passed)
+        while self.file < len(self.stage.paths):
+            try:
+                passed += self._entered().pass_records(count - passed)
+            except DataError as error:
+                raise advised(error) from error.__cause__
             if passed == count:
                 break
             self.restart()
@@ -113,79 +136,53 @@ class FileCursor(Cursor[R]):
         return passed
 
     def release(self) -> None:
-        self.leave()
-        if self.stored:
-            self.stored.close()
-        self.stored = None
+        if (parser := getattr(self, "parser", _NO_FILE)) is not _NO_FILE:  # Ctrl-C may have kept `start` from running.
+            parser.close()
+        if stored := getattr(self, "stored", None):
+            stored.close()
+        self.stored, self.parser = None, _NO_FILE
 
     def _open(self) -> Stored:
-        stored = self.stored = open_stored(self.stage.paths[self.file])
-        self.where, self.name, self.stamp = stored.where, base_name(stored.path), stored.stamp
+        stored = self.stored = self.stage.paths.open(self.file)
+        self.name, self.stamp = base_name(stored.path), stored.stamp
         return stored
 
-    def _enter_next(self) -> bool:
-        if self.file == len(self.stage.paths):
+    def _entered(self) -> Parser[Any]:
+        if self.parser is _NO_FILE:
+            self._enter(0, lambda: setattr(self, "parser", self.stage.parser(self._open())))
+        return self.parser
+
+    def _enter(self, passed: int, go_there: Callable[[], None]) -> bool:
+        """Call `go_there`, which sets the parser, unless the file has been taken out and is not needed any more."""
+        if (end := self.stage.ends.get(self.file, math.inf)) > passed:
+            go_there()
+        elif self.stage.yields_gaps:
+            try:
+                go_there()
+            except (DataError, MismatchError, FileNotFoundError):
+                self.release()
+        if self.parser is _NO_FILE:
+            self.parser = Spent(0, 0)
             return False
-        self.enter(self._open())
+        if end != math.inf:
+            self.parser = CutShort(self.parser, end, self.stage.yields_gaps, self.stage.on_error == "skip")
         return True
 
     def _finish_file(self) -> None:
         self.release()
         self.file, self.name, self.stamp = self.file + 1, "", b""
 
-    def error(self, place: str, problem: str) -> DataError:
-        return DataError(f"{self.stage.op}: {self.where}, {place}: {problem}")
-
-    def bad_record(self, place: str, problem: str) -> Hole:
-        """For a record that has been passed and does not parse: raise, or return its stand-in."""
-        if not self.stage.lenient:
-            raise self.error(place, problem) from None
-        return Hole(self.error(place, problem))
-
-    def too_large(self, place: str, what: str) -> DataError:
-        limit = self.stage.max_record_bytes
-        return self.error(place, f"{what} is larger than max_record_bytes={limit}. If that is right, raise the limit.")
-
-
-class StreamCursor(FileCursor[R]):
-    """For formats that are a run of bytes, perhaps compressed. `offset` counts bytes of the content."""
-
-    stream: io.BufferedReader
-    offset: int
-    count: int
-    """Lines or records before `offset`."""
-
-    def enter(self, stored: Stored) -> None:
-        self.stream = open_content(stored)
-
-    def leave(self) -> None:
-        self.offset = self.count = 0
-        if hasattr(self, "stream"):
-            self.stream.close()
-            del self.stream
-
-    def snapshot(self) -> Snapshot:
-        return self.file, self.name, self.offset, self.count, self.stamp
-
-    def seek(self, *counts: int) -> bool:
-        offset, count = counts
-        if offset < self.offset or not self.count <= count <= offset:
-            return False
-        self.offset, self.count = offset, count
-        return self.seek_boundary(offset)
-
-    def seek_boundary(self, offset: int) -> bool:
-        """Move the stream to `offset`, and say whether that lies between records."""
-        raise NotImplementedError
-
-    def read_claimed(self, size: int) -> bytes:
-        """Up to `size` bytes, where the file itself gave the size: memory is taken only as the bytes arrive."""
-        if size <= _PIECE:
-            return self.stream.read(size)
-        pieces = io.BytesIO()
-        while pieces.write(self.stream.read(min(size - pieces.tell(), _PIECE))):
-            pass
-        return pieces.getvalue()
-
-    def truncated(self, place: str) -> DataError:
-        return self.error(place, "the file is truncated. Copy or write it again.")
+    def _drop(self, error: DataError) -> None:
+        """Go on after a bad record, or else with the next file."""
+        skipped, path = self.ctx.resources.get(skipping.Skipped, skipping.Skipped), self.stage.paths[self.file]
+        if isinstance(error, BadRecord):
+            try:
+                if error.step_over:
+                    error.step_over()
+            except DataError as damage:
+                error = damage
+            else:
+                skipped.record(path, self.parser.offset, error)
+                return
+        skipped.file(path, error)
+        self._finish_file()

@@ -4,35 +4,45 @@
 damaged or missing header for the end of the archive.
 """
 
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import groupby, islice
+from operator import attrgetter
 from typing import Any, NamedTuple
 
-from ckptds.core.context import Context
-from ckptds.core.cursor import Cursor, Run
-from ckptds.core.description import show
-from ckptds.core.layout import Snapshot
-from ckptds.files.errors import DataError
-from ckptds.files.sequential import Reader, StreamCursor, file_layout
-from ckptds.files.storage import Stored
+from ckptds.common.messages import log, show
+from ckptds.errors import DataError
+from ckptds.files.parsing import Misfit, StreamParser
+from ckptds.files.sequential import Reader, file_layout
+from ckptds.storage.stored import Stored
 
 _BLOCK = 512
 _MAX_EXTENSION_BYTES = 2**20
 """For a long name or a pax header."""
+_VOLUME_LABEL = b"V"
+_METADATA = re.compile(r"__meta__($|/)")
+"""WebDataset's place for what is no sample. It leaves out all such names, but `__background__/` may be a class."""
+_SAMPLES_AHEAD, _BYTES_AHEAD = 32, 2**16
+_MOST_KINDS = 64
 
 
 class ReadTar(Reader):
     op = "read_tar"
     layout = file_layout("offset", "sample")
 
-    def open(self, ctx: Context, state: Snapshot) -> Cursor[Any]:
-        return _TarCursor(self, ctx, state)
+    def parser(self, stored: Stored) -> "TarParser":
+        return TarParser(self, stored)
 
 
-class _Member(NamedTuple):
+class Member(NamedTuple):
     key: str
     extension: str
     size: int
     start: int
     """Where its data is."""
+    regular: bool
+    """Not a link, nor a sparse or special file."""
 
     @property
     def end(self) -> int:
@@ -54,17 +64,22 @@ def _pax_fields(data: bytes) -> dict[bytes, bytes]:
     return fields
 
 
-class _TarCursor(StreamCursor[ReadTar]):
+class TarParser(StreamParser[ReadTar]):
     """`offset` is the end of a sample's last member. The stream is ahead of it, since a sample ends at the next key."""
 
-    _ahead: _Member | None = None
+    _ahead: Member | None = None
     _looked = False
+    _unclosed = False
+    """The file ends after a member, without the empty blocks that close an archive."""
+    _kinds: Sequence[frozenset[str]] = ()
+    """The sets of extensions that samples have had. The first is that of the file's first sample."""
+    _order_checked = False
 
-    def enter(self, stored: Stored) -> None:
-        super().enter(stored)
-        self._looked = False
+    def jump(self, offset: int, count: int = 0) -> None:
+        self.offset, self.count, self._looked = offset, count, False
 
     def seek_boundary(self, offset: int) -> bool:
+        self._recall_first()
         if offset % _BLOCK or self.stream.seek(offset) != offset:
             return False
         try:  # The run that stood here had read this header, to end its sample.
@@ -74,7 +89,7 @@ class _TarCursor(StreamCursor[ReadTar]):
         return True
 
     def _go_to(self, offset: int, place: int) -> None:
-        if self.stream.seek(offset) != offset:
+        if self.stream.seek(min(offset, 2**62)) != offset:
             raise self.truncated(f"offset {place}")
 
     def _next_header(self, offset: int) -> tuple[Any, int] | None:
@@ -85,7 +100,8 @@ class _TarCursor(StreamCursor[ReadTar]):
         while (block := self.stream.read(_BLOCK)).count(0) == _BLOCK:
             closed, offset = True, offset + _BLOCK
         if len(block) < _BLOCK:
-            if closed and not any(block):
+            if (closed and not any(block)) or (offset and not block):
+                self._unclosed = not closed
                 return None
             raise self.truncated(f"offset {offset}")
         try:
@@ -97,11 +113,12 @@ class _TarCursor(StreamCursor[ReadTar]):
         cause = "The file is damaged" if offset else "This is not a tar file, or it is damaged"
         raise self.error(f"offset {offset}", f"there is no valid header. {cause}.")
 
-    def _next_member(self, offset: int) -> _Member | None:
-        """The next file that belongs to a sample. The stream is left at its data."""
+    def _next_member(self, offset: int, blamed: int | None = None) -> Member | None:
+        """The next file that belongs to a sample. The stream is left at its data. `blamed` is a truncation's place."""
         import tarfile
 
         overrides: dict[bytes, bytes] = {}
+        self._go_to(offset, offset if blamed is None else blamed)
         while found := self._next_header(offset):
             header, start = found
             place = f"offset {start - _BLOCK}"
@@ -113,17 +130,14 @@ class _TarCursor(StreamCursor[ReadTar]):
                 size = 0 if header.isdir() else int(overrides.get(b"size", size))
                 folder, slash, base = name.rpartition("/")
                 stem, dot, extension = base.partition(".")
-                if stem and dot and not header.isdir():
-                    if not header.isreg() or header.issparse() or b"sparse" in overrides:
-                        raise self.error(
-                            place,
-                            f"{show(name)} is a link, or a sparse or special file, so its bytes are not there. "
-                            "Pack it with tar --dereference --hard-dereference, and without --sparse.",
-                        )
-                    return _Member(folder + slash + stem, extension.lower(), size, start)
+                if stem and dot and not (header.isdir() or header.type == _VOLUME_LABEL or _METADATA.match(name)):
+                    regular = header.isreg() and not header.issparse() and b"sparse" not in overrides
+                    return Member(folder + slash + stem, extension.lower(), size, start, regular)
                 overrides = {}
             offset = start + size + -size % _BLOCK
-            self._go_to(min(offset, 2**62), start - _BLOCK)
+            self._go_to(offset, start - _BLOCK)
+        if overrides and self._unclosed:
+            raise self.truncated(f"offset {offset}")
         return None
 
     def _extension(self, is_name: bool, size: int, place: str, earlier: dict[bytes, bytes]) -> dict[bytes, bytes]:
@@ -144,36 +158,119 @@ class _TarCursor(StreamCursor[ReadTar]):
             kept[b"sparse"] = b""
         return earlier | kept
 
+    def members(self, offset: int = 0) -> Iterator[Member]:
+        """Every file from `offset` on that belongs to a sample, in any order of keys. The position stays."""
+        while member := self._next_member(offset):
+            yield member
+            offset = member.end
+
+    def _runs(self, offset: int = 0) -> Iterator[tuple[str, frozenset[str]]]:
+        """The key and the extensions of each run of adjacent members, up to any damage."""
+        with suppress(DataError):
+            for key, run in groupby(self.members(offset), attrgetter("key")):
+                yield key, frozenset(member.extension for member in run)
+
+    def _recall_first(self) -> None:
+        """For a parser that has not read the file's first sample itself."""
+        if not self._kinds:
+            self._kinds = [kind for _, kind in islice(self._runs(), 1)]
+
+    def _look_further(self, offset: int) -> None:
+        """A first sample of one file may be a half. In a small archive that can be known before it is yielded."""
+        for _, kind in islice(self._runs(offset), _SAMPLES_AHEAD):
+            self._check_kind(kind)
+            if self._order_checked or self.stream.tell() > _BYTES_AHEAD:
+                break
+
+    def _check_kind(self, kind: frozenset[str]) -> None:
+        """Two samples with no extension in common may be halves. Only then are all the headers read, to find out."""
+        if self._order_checked or kind in self._kinds:
+            return
+        if any(map(kind.isdisjoint, self._kinds)):
+            self._check_order()
+            self._order_checked = True
+        elif len(self._kinds) < _MOST_KINDS:
+            self._kinds = [*self._kinds, kind]
+
+    def _check_order(self) -> None:
+        seen: dict[str, frozenset[str]] = {}
+        for key, kind in self._runs():
+            if (earlier := seen.setdefault(key, kind)).isdisjoint(kind):
+                raise self.error(
+                    f"sample {show(key)}",
+                    f"its files {show(min(earlier))} and {show(min(kind))} are not next to each other, so it would "
+                    "come in halves. Sort the archive by name, as tar --sort=name does, or pass index=.",
+                    Misfit,
+                )
+
     def _next_sample(self, *, read: bool) -> dict[str, Any] | None:
+        if self.offset:
+            self._recall_first()
         if not self._looked:
             self._ahead, self._looked = self._next_member(self.offset), True
         member = self._ahead
         if member is None:
+            if self._unclosed and not self.count:
+                raise self.truncated(f"offset {self.offset}")
             return None
-        sample: dict[str, Any] = {"__key__": member.key}
+        key = member.key
+        files: dict[str, bytes | None] = {}
         size, end = 0, self.offset
-        while member is not None and member.key == sample["__key__"]:
-            place = member.start - _BLOCK
+        while member is not None and member.key == key:
             size += member.size + len(member.extension)
-            if size > self.stage.max_record_bytes:
-                raise self.too_large(f"offset {place}", f"sample {show(member.key)}")
-            if member.extension in sample:
-                problem = f"sample {show(member.key)} has two files that end in {show(member.extension)}. Rename one."
-                raise self.error(f"offset {place}", problem)
-            sample[member.extension] = self.read_claimed(member.size) if read else None
-            end = member.end
-            self._go_to(end, place)
-            member = self._next_member(end)
+            if problem := self._problem(member, files, size):
+                self._ahead = member
+                raise self.refused_record(f"offset {member.start - _BLOCK}", problem, self._pass_rest)
+            files[member.extension] = self._read(member) if read else None
+            end, member = member.end, self._member_after(member)
+        self._check_kind(kind := frozenset(files))
+        if not self.offset and len(kind) == 1 and end < _BYTES_AHEAD:
+            self._look_further(end)
+        if member is None and self._unclosed:
+            self._check_last(kind, end)
         self._ahead, self.offset = member, end
         self.count += 1
-        return sample
+        return {"__key__": key, **files}
 
-    def records(self) -> Run:
+    def _read(self, member: Member) -> bytes:
+        self._go_to(member.start, member.start - _BLOCK)
+        return self.read_claimed(member.size)
+
+    def _member_after(self, member: Member) -> Member | None:
+        return self._next_member(member.end, member.start - _BLOCK)
+
+    def _problem(self, member: Member, earlier: dict[str, Any], size: int) -> str | None:
+        if not member.regular:
+            return (
+                f"{show(f'{member.key}.{member.extension}')} is a link, or a sparse or special file, so its bytes are "
+                "not there. Pack it with tar --dereference --hard-dereference, and without --sparse."
+            )
+        if size > self.reader.max_record_bytes:
+            return self.too_large(f"sample {show(member.key)}")
+        if member.extension in earlier or member.extension == "__key__":
+            return f"sample {show(member.key)} has two files that end in {show(member.extension)}. Rename one."
+        return None
+
+    def _pass_rest(self) -> None:
+        """Go to the end of the sample that `_ahead` belongs to."""
+        first = self._ahead
+        while first and self._ahead and self._ahead.key == first.key:
+            self.offset, self._ahead = self._ahead.end, self._member_after(self._ahead)
+        self.count += 1
+
+    def _check_last(self, kind: frozenset[str], end: int) -> None:
+        """In an archive that was not closed, only a comparison with the first sample shows that the last is whole."""
+        if not self.count or not self._kinds or not kind >= self._kinds[0]:
+            raise self.truncated(f"offset {end}")
+        log.warning(
+            "read_tar: %s has no end blocks. Its last sample is whole, but if the file was truncated there, "
+            "later samples are missing.",
+            self.where,
+        )
+
+    def records(self) -> Iterator[dict[str, Any]]:
         while sample := self._next_sample(read=True):
             yield sample
 
-    def pass_records(self, count: int) -> int:
-        passed = 0
-        while passed < count and self._next_sample(read=False):
-            passed += 1
-        return passed
+    def pass_record(self) -> bool:
+        return self._next_sample(read=False) is not None

@@ -1,4 +1,4 @@
-"""What makes a `Loader` resume exactly under Lightning. A loader imports this itself when a `Trainer` reads it.
+"""What makes a `Loader` resume exactly under Lightning. These are the hooks that a `Trainer`'s calls set off.
 
 Lightning's `state_dict` protocol is not enough for that:
 
@@ -14,57 +14,85 @@ import sys
 import warnings
 from collections import deque
 from collections.abc import Iterator
+from itertools import takewhile
 from types import FrameType
 from typing import Any
 
-from ckptds.core.extras import require_extra
-from ckptds.core.runner import Place
-from ckptds.errors import CheckpointWarning
-from ckptds.loader import Loader, Pass, in_lightning
+from ckptds.common.callers import is_in, stack
+from ckptds.common.extras import require_extra
+from ckptds.errors import CheckpointError, CheckpointWarning
+from ckptds.loader import Loader, Pass
+from ckptds.restoring.runner import Place
 
 if "pytorch_lightning" not in sys.modules:  # The same code, under its older name.
     require_extra("lightning", "lightning", "ckptds.integrations.lightning")
 
 __all__: list[str] = []
 
+_PACKAGES = ("lightning.pytorch", "pytorch_lightning")
+_TUNERS = tuple(f"{package}.tuner" for package in _PACKAGES)
+
 _MAX_UNUSED = 2
 """The batch in the training step, and the one fetched after it."""
 
 
-def begin_pass(loader: Loader, caller: FrameType) -> Iterator[Any]:
+def on_iter(loader: Loader, caller: FrameType) -> Iterator[Any]:
     """`iter(loader)`, when Lightning calls it or has been training on the loader."""
-    calls = _calls_of_loops(caller)
-    fit = loader._fit
+    frames = list(takewhile(lambda frame: is_in(frame, *_PACKAGES), stack(caller)))
+    calls = _calls_of_loops(frames)
+    fit = loader._trainer if isinstance(loader._trainer, Fit) else None
     if any(type(loop).__name__ in ("_EvaluationLoop", "_PredictionLoop") for loop, _ in calls):
         # The sanity check and limit_val_batches leave a pass unfinished, yet each run must see the same batches.
-        return map(loader._convert, loader._dataset.iterator())
+        return loader._pass_aside()
     loop = next((loop for loop, _ in calls if type(loop).__name__ == "_FitLoop"), None)
     if loop is None:
         if fit and fit.running:  # A callback's look at the data must not take batches from the training.
-            aside = loader._dataset.iterator()
-            aside.restore_state(loader._own_state())
-            return map(loader._convert, aside)
+            return loader._pass_aside(loader._own_state())
         if fit:
-            fit.give_back_unused()
-        loader._fit = None
-        return Pass(loader)
+            fit.end()
+        return loader._begin_pass()
     if fit is None or fit.loop is not loop or loop._combined_loader is None:
+        tuning = any(is_in(frame, *_TUNERS) for frame in frames)
         if fit:
-            fit.give_back_unused()
-        fit = loader._fit = Fit(loader, loop)
+            fit.end(undo=tuning and fit.tuning)  # A tuner sets the data up anew after each trial.
+        else:
+            _undo_a_look(loader)
+        fit = loader._trainer = Fit(loader, loop, tuning)
         if (loop, "run") not in calls:
             _set_up_again_after_a_restore(loop)
     return fit.begin_pass()
 
 
-def _calls_of_loops(frame: FrameType | None) -> list[tuple[Any, str]]:
-    """The loops and their methods that led to this call, with none of the user's code between."""
-    calls = []
-    while frame and in_lightning(frame):
-        if ".loops." in frame.f_globals["__name__"] and (owner := frame.f_locals.get("self")) is not None:
-            calls.append((owner, frame.f_code.co_name))
-        frame = frame.f_back
-    return calls
+def on_state_dict(loader: Loader, caller: FrameType) -> None:
+    if caller.f_code.co_name == "_state_dicts" and not loader._trainer:
+        raise CheckpointError(
+            "cannot save: Lightning reads this Loader through a wrapper, which hides what it has read ahead. "
+            "Hand the Loader itself to the Trainer, and change batches with Dataset.map."
+        )
+
+
+def _calls_of_loops(frames: list[FrameType]) -> list[tuple[Any, str]]:
+    """The loops among these frames, and the methods that they are in."""
+    return [
+        (owner, frame.f_code.co_name)
+        for frame in frames
+        if ".loops." in frame.f_globals["__name__"] and (owner := frame.f_locals.get("self")) is not None
+    ]
+
+
+def _undo_a_look(loader: Loader) -> None:
+    """Give back what a pass left unfinished before `fit` has taken, since Lightning counts on a whole first epoch."""
+    place = loader._batches._runner.at
+    epoch, position = loader._counts(place)
+    if not position or place is loader._put_at:
+        return
+    if loader._counts(loader._put_at)[0] == epoch:
+        loader._go_back(loader._put_at)
+    elif loader._steps:
+        loader._go_back(loader._put_at)
+        loader.advance(place[0] - position - loader._put_at[0])
+    else:
+        loader._go_back((0, None, place[2]))
 
 
 def _set_up_again_after_a_restore(loop: Any) -> None:
@@ -81,13 +109,14 @@ def _set_up_again_after_a_restore(loop: Any) -> None:
 class Fit:
     """One loader in one call of `Trainer.fit`. It is made when the loop first checks that the loader is iterable."""
 
-    def __init__(self, loader: Loader, loop: Any) -> None:
+    def __init__(self, loader: Loader, loop: Any, tuning: bool) -> None:
         if loop._combined_loader is not None:
             raise ValueError(
                 "train_dataloader() has returned a new Loader in the middle of a fit, which would start the data "
                 "again. With reload_dataloaders_every_n_epochs, keep one Loader and return it each time."
             )
-        self.loader, self.loop = loader, loop
+        self.loader, self.loop, self.tuning = loader, loop, tuning
+        self._start = loader._batches._runner.at
         restored = loop._loaded_from_state_dict and loop.trainer.ckpt_path is not None
         self._resuming = bool(restored and loop._combined_loader_states_to_load)
         if self._resuming:
@@ -104,20 +133,43 @@ class Fit:
     def running(self) -> bool:
         return self.loop._data_fetcher is not None and self.loop.trainer.state.status == "running"
 
+    @property
+    def goes_on(self) -> bool:
+        """Whether a pass that begins now is to go on with the epoch of a loaded state."""
+        return not self._resuming or bool(self.loop.restarting)
+
+    def on_iter(self, loader: Loader, caller: FrameType) -> Iterator[Any]:
+        return on_iter(loader, caller)
+
+    def end(self, *, undo: bool = False) -> None:
+        """Leave the loader after the last batch that was trained on, or with `undo` where the fit found it."""
+        self.loader._give_back_unused()
+        if undo:
+            self.loader._go_back(self._start)
+        self.loader._moved()
+        self.loader._trainer = None
+
     def begin_pass(self) -> Pass:
         if self.loop._combined_loader is None:  # Only the check.
             return Pass(self.loader)
+        in_an_epoch = False
         if self._pass is None:
             if self._resuming:
                 alone = len(self.loop._combined_loader.flattened) == 1
-                at_edge = alone and (self.loader._batches.position == 0 or self.loader._epoch_has_ended())
-                _mend_progress(self.loop, at_edge)
+                renumbered = alone and getattr(self.loader, "_renumbered", False)
+                _mend_progress(self.loop, alone and self.loader.position == 0 and not renumbered)
+                in_an_epoch = self.loop.restarting
+                if in_an_epoch and renumbered:  # By this count Lightning decides where the epoch ends.
+                    now = self.loop.epoch_loop.batch_progress.current
+                    now.ready = now.started = now.processed = now.completed = self.loader.position
             self._trained = self.loop.epoch_loop.batch_progress.total.processed
             # A training_step that takes dataloader_iter fetches for itself, any number of batches.
             self._steps_fetch = type(self.loop._data_fetcher).__name__ == "_DataLoaderIterDataFetcher"
         elif not self._pass.ended:  # After an end, CombinedLoader may be cycling while it holds the last batch.
-            self.give_back_unused()
-        self._pass = Pass(self.loader, None if self._steps_fetch else self._fetched)
+            self.loader._give_back_unused()
+        if self.loop.trainer.overfit_batches and not in_an_epoch:  # Each epoch has the same batches.
+            self.loader.reset()
+        self._pass = self.loader._begin_pass(None if self._steps_fetch else self._fetched)
         return self._pass
 
     def _fetched(self, place: Place) -> None:
@@ -134,11 +186,6 @@ class Fit:
 
     def forget_unused(self) -> None:
         self._unused.clear()
-
-    def give_back_unused(self) -> None:
-        if place := self.first_unused():
-            self.loader._go_back(place)
-            self.forget_unused()
 
 
 def _mend_progress(loop: Any, loader_at_edge: bool) -> None:

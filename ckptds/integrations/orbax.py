@@ -5,7 +5,7 @@ import dataclasses
 import re
 from typing import Any
 
-from ckptds.core.extras import require_extra
+from ckptds.common.extras import require_extra
 from ckptds.errors import CorruptBlobError
 from ckptds.iterator import DatasetIterator
 from ckptds.loader import Loader
@@ -48,7 +48,8 @@ class IteratorHandler(ocp.AsyncCheckpointHandler):  # type: ignore[misc]
             blob = merge_states((directory / _file_name(process, count)).read_bytes() for process in range(count))
         if args is None or args.item is None:
             return blob
-        args.item.restore_state(blob, **({} if args.adapt is None else {"adapt": args.adapt}))
+        options = {"adapt": args.adapt, "verify": args.verify}
+        args.item.restore_state(blob, **{name: value for name, value in options.items() if value is not None})
         return args.item
 
 
@@ -72,7 +73,12 @@ def _check(arguments: str, item: object) -> None:
 @ocp.args.register_with_handler(IteratorHandler, for_save=True)
 @dataclasses.dataclass
 class IteratorSave(ocp.args.CheckpointArgs):  # type: ignore[misc]
-    """Saves the position that `item` has when `save` is called, even if the files are written later."""
+    """Saves the position that `item`, an iterator or a loader, has when `save` is called, not when files are written.
+
+    For example:
+
+        manager.save(step, args=ocp.args.Composite(data=IteratorSave(batches)))
+    """
 
     item: DatasetIterator | Loader
 
@@ -83,10 +89,21 @@ class IteratorSave(ocp.args.CheckpointArgs):  # type: ignore[misc]
 @ocp.args.register_with_handler(IteratorHandler, for_restore=True)
 @dataclasses.dataclass
 class IteratorRestore(ocp.args.CheckpointArgs):  # type: ignore[misc]
-    """Moves `item` to the saved position, with `adapt` as for `restore_state`. Without one, it gives the blob."""
+    """Moves an iterator or a loader to the saved position.
+
+    Args:
+        item: The iterator or the loader. Without one, the restore gives the blob.
+        adapt: Accept a deliberate change to the pipeline, as in `restore_state`.
+        verify: Check that the functions still give the same first rows, as in `restore_state`.
+
+    For example:
+
+        manager.restore(step, args=ocp.args.Composite(data=IteratorRestore(batches)))
+    """
 
     item: DatasetIterator | Loader | None = None
     adapt: bool | None = None
+    verify: bool | None = None
 
     def __post_init__(self) -> None:
         if self.item is not None:

@@ -2,36 +2,47 @@
 
 import reprlib
 from collections.abc import Callable, Hashable
-from functools import partial
 from typing import Any
 
 import numpy as np
 import xxhash
 
 from ckptds.codec.values import pack_value
-from ckptds.core import checks
-from ckptds.core.content import content_digest
-from ckptds.core.context import Context
-from ckptds.core.cursor import Cursor, Run, UnaryCursor, require
-from ckptds.core.layout import Kind, Snapshot
-from ckptds.core.nest import copied, is_structure, keys_of
-from ckptds.core.snapshot import Frozen
-from ckptds.core.stage import Role, Unary, arg
+from ckptds.common import checks
+from ckptds.common.lazy import lazy
+from ckptds.elements.nest import copied, is_structure, keys_of
 from ckptds.errors import NotSerializableError
+from ckptds.identity.content import content_digest
+from ckptds.kernel.changes import (
+    BY_VALUE,
+    IN_STEP,
+)
+from ckptds.kernel.context import Context
+from ckptds.kernel.cursor import Cursor, Run, UnaryCursor, require
+from ckptds.kernel.data import Arguments, Data
+from ckptds.kernel.facts import Facts, one_to_one
+from ckptds.kernel.layout import Kind, Snapshot
+from ckptds.kernel.snapshot import Frozen, Log
+from ckptds.kernel.stage import Role, Unary, arg
+
+
+class _InitialState(Data):
+    def identify(self, stage: "Scan") -> Arguments:
+        state = stage.initial_state
+        return {"initial_state": state if isinstance(state, int | float | np.number) else content_digest(state)}
 
 
 class Scan(Unary):
     op = "scan"
     layout = {"state": Kind.VALUE, "input": Kind.INPUT}
+    bears = IN_STEP
+    data = _InitialState()
     initial_state: Any = arg(lambda name, value: copied(value), Role.DATA)
     scan_func: Callable[..., Any] = arg(checks.function, Role.FUNCTION)
 
-    def identify(self) -> dict[str, Any]:
-        state = self.initial_state
-        return {"initial_state": state if isinstance(state, int | float | np.number) else content_digest(state)}
-
-    def measure(self) -> int:
-        return self.input.cardinality
+    @lazy
+    def facts(self) -> Facts:
+        return one_to_one(self, indexable=False)
 
     def open(self, ctx: Context, state: Snapshot) -> Cursor[Any]:
         return _ScanCursor(self, ctx, state)
@@ -42,7 +53,7 @@ class _ScanCursor(UnaryCursor[Scan]):
 
     def start(self, state: Snapshot) -> None:
         self.carry = copied(state[0].get() if state else self.stage.initial_state)
-        self.input = self.stage.input.open(self.ctx, state and state[1])
+        self.input = self.ctx.open(self.stage.input, state and state[1])
 
     def run(self) -> Run:
         for element in self.input.elements:
@@ -59,10 +70,11 @@ class _ScanCursor(UnaryCursor[Scan]):
 class Unique(Unary):
     op = "unique"
     layout = {"seen": Kind.VALUE, "input": Kind.INPUT}
+    bears = BY_VALUE
 
-    @property
-    def endless(self) -> bool:
-        return False
+    @lazy
+    def facts(self) -> Facts:
+        return Facts(self, endless=False)
 
     def open(self, ctx: Context, state: Snapshot) -> Cursor[Any]:
         return _UniqueCursor(self, ctx, state)
@@ -94,9 +106,9 @@ class _UniqueCursor(UnaryCursor[Unique]):
     def start(self, state: Snapshot) -> None:
         keys = state[0].get() if state else []
         require(type(keys) is list and {int, str, bytes}.issuperset(map(type, keys)), self.stage)
-        self.keys = list(keys)  # It only grows, so a snapshot needs no more than its length.
+        self.keys = Log(keys)
         self.seen = set(keys)
-        self.input = self.stage.input.open(self.ctx, state and state[1])
+        self.input = self.ctx.open(self.stage.input, state and state[1])
 
     def run(self) -> Run:
         for element in self.input.elements:
@@ -106,4 +118,4 @@ class _UniqueCursor(UnaryCursor[Unique]):
                 yield element
 
     def snapshot(self) -> Snapshot:
-        return Frozen("unique", partial(self.keys.__getitem__, slice(len(self.keys)))), self.input.snapshot()
+        return Frozen.logged("unique", self.keys), self.input.snapshot()

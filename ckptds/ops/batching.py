@@ -1,111 +1,176 @@
 """`batch` and `padded_batch`."""
 
-from collections.abc import Iterator, Sequence
-from functools import partial
-from typing import Any, ClassVar
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from ckptds.core import checks
-from ckptds.core.context import Context
-from ckptds.core.cursor import Cursor, Run
-from ckptds.core.indexing import MAX_INDEX, scaled
-from ckptds.core.layout import Kind, Layout, Snapshot
-from ckptds.core.nest import map_columns
-from ckptds.core.stacking import stack
-from ckptds.core.stage import Indices, Stage, Unary, arg
-from ckptds.ops.padding import pad_leaves, shapes_check, values_check
-from ckptds.ops.ranks import RankBatch
-from ckptds.ops.rows import RowCursor
+from ckptds.common import checks
+from ckptds.common.lazy import lazy
+from ckptds.elements.stacking import stack
+from ckptds.kernel.changes import REGROUPS, Accepted, Change, Effect, Refusal, Schedule
+from ckptds.kernel.chunk import Chunk
+from ckptds.kernel.context import Context
+from ckptds.kernel.cursor import Cursor, Run, UnaryCursor, saved_or
+from ckptds.kernel.facts import Facts
+from ckptds.kernel.indexing import MAX_INDEX, scaled
+from ckptds.kernel.layout import Kind, Layout, Snapshot
+from ckptds.kernel.stage import Indices, Role, Stage, Unary, arg, runs_user_code
+from ckptds.kernel.stations import Station
+from ckptds.kernel.witness import Recorder, Rows, first_rows
+from ckptds.ops.padding import Padding, padded, shapes_check, values_check
 
 
 class Batching(Unary):
-    """Makes one element of every `batch_size`, through `collate`."""
+    """Makes one element of every `batch_size` elements of `source`."""
 
     layout: ClassVar[Layout] = {"rows": Kind.COUNT, "input": Kind.INPUT}
-    adaptable = ("batch_size", "rows")
-    stacks = True
-    """`collate` is plain stacking, so an input that can stack its own elements may do so."""
+    bears = REGROUPS
+    clock = "rows"
     batch_size: int = arg(checks.positive)
     drop_remainder: bool = arg(checks.flag)
 
-    @property
+    @lazy
     def source(self) -> Stage:
         return self.input
 
-    def collate(self, elements: Sequence[Any]) -> Any:
+    def assemble(self, chunk: Chunk) -> Any:
+        if chunk.columns:
+            return chunk.columns()
+        elements = list(chunk)
         try:
             return stack(elements)
         except ValueError as error:
             raise ValueError(f"{self.op}: {error}. For leaves of different lengths, use padded_batch.") from None
 
-    def measure(self) -> int:
-        length = self.source.cardinality
-        if length < 0:
-            return length
-        return length // self.batch_size if self.drop_remainder else -(-length // self.batch_size)
+    def is_witnessed(self, ctx: Context, before: int) -> bool:
+        """Whether the witness is taken from the batch that follows `before` rows."""
+        return not before and Recorder.of(ctx).wants(self.input.token)
 
-    @property
-    def batched(self) -> bool:
-        return True
+    def witnessed(self, chunk: Chunk) -> tuple[Any, Rows | None]:
+        """`assemble`, and the first rows as they were before a function could change them."""
+        if chunk.columns and not runs_user_code(self):
+            return self.assemble(chunk), first_rows(chunk)
+        first = first_rows(rows := list(chunk))
+        return self.assemble(Chunk.of(rows)), first
+
+    def batches_in(self, rows: int, size: int) -> int:
+        return rows // size if self.drop_remainder else -(-rows // size)
+
+    @lazy
+    def facts(self) -> Facts:
+        source = self.source.facts
+
+        def cardinality() -> int:
+            return (
+                source.cardinality if source.cardinality < 0 else self.batches_in(source.cardinality, self.batch_size)
+            )
+
+        return Facts(self, cardinality=cardinality, indexable=lambda: source.indexable, batched=True)
 
     def open(self, ctx: Context, state: Snapshot) -> Cursor[Any]:
-        return _BatchCursor(self, ctx, state)
+        return BatchCursor(self, ctx, state)
 
-    @property
-    def indexable(self) -> bool:
-        return self.source.indexable
+    def fetch(self, ctx: Context, indices: Indices) -> Chunk:
+        def batches() -> Iterator[Any]:
+            length = self.source.facts.cardinality
+            for start in scaled(indices, self.batch_size, 0).tolist():
+                stop = min(start + self.batch_size, length if length >= 0 else MAX_INDEX)
+                yield self.assemble(ctx.fetch(self.source, np.arange(start, stop, dtype=np.int64)))
 
-    def rows(self, ctx: Context, indices: Indices) -> Iterator[Any]:
-        length = self.input.cardinality
-        for start in scaled(indices, self.batch_size, 0).tolist():
-            own = np.arange(start, min(start + self.batch_size, length if length >= 0 else MAX_INDEX), dtype=np.int64)
-            yield (
-                self.input.gather(ctx, own)
-                if self.stacks and self.input.gathers
-                else self.collate(list(self.input.rows(ctx, own)))
-            )
+        return Chunk(len(indices), batches)
+
+    @classmethod
+    def accept(cls, change: Change) -> Accepted | Refusal:
+        if change.name == "batch_size":
+            return Accepted(Effect.ORDER, remember={"batch_size": change.old})
+        return super().accept(change)
 
 
 class Batch(Batching):
     op = "batch"
+    collate: Callable[[list[Any]], Any] | None = arg(checks.optional(checks.function), Role.FUNCTION, default=None)
 
-    def for_rank(self, world_size: int, rank: int) -> Stage:
-        return RankBatch(self, world_size, rank)
+    def assemble(self, chunk: Chunk) -> Any:
+        if self.collate:
+            return self.collate(list(chunk))
+        return chunk.columns() if chunk.columns else super().assemble(chunk)
+
+    @classmethod
+    def bear(cls, effect: Effect, saved: Station) -> Accepted | Refusal:
+        if effect is Effect.SHAPES and "collate" not in saved.node.functions:
+            return Refusal(
+                f"Elements of the old shape still wait in a buffer, and {saved.node.name} could not stack them with "
+                "the new. Give it a collate that pads, and restore once before you make the change"
+            )
+        return super().bear(Effect.SHAPE if effect is Effect.SHAPES else effect, saved)
 
 
 class PaddedBatch(Batching):
     op = "padded_batch"
-    stacks = False
     open_size = None
     """What to pad to where `padded_shapes` is open, if not to the longest."""
     padded_shapes: Any = arg(shapes_check)
     padding_values: Any = arg(values_check)
+    side: str = arg(checks.one_of("right", "left"), default="right")
+    multiple_of: int = arg(checks.positive, default=1)
 
-    def collate(self, elements: Sequence[Any]) -> Any:
-        try:
-            return map_columns(partial(pad_leaves, self.padded_shapes, self.padding_values, self.open_size), elements)
-        except ValueError as error:
-            raise ValueError(f"{self.op}: {error}") from None
+    def assemble(self, chunk: Chunk) -> Any:
+        padding = Padding(self.padded_shapes, self.padding_values, self.open_size, self.side, self.multiple_of)
+        return padded(self.op, list(chunk), padding)
 
 
-class _BatchCursor(RowCursor[Batching]):
+B = TypeVar("B", bound=Batching)
+
+
+class BatchCursor(UnaryCursor[B]):
+    """Its snapshot is how many rows of the source have passed, and the source's snapshot."""
+
     def start(self, state: Snapshot) -> None:
-        inner = self.count_from(state, self.stage.batch_size, self.stage.drop_remainder)
-        self.input = self.stage.source.open(self.ctx.into(), inner)
+        self.rows, inner = saved_or(state, 0, None)
+        self.sizes = Schedule(self.stage, "batch_size", self.ctx.epoch)
+        self.input = self.ctx.open(self.stage.source, inner)
 
     def run(self) -> Run:
-        stage, source, stacks = self.stage, self.input, self.stage.stacks
+        stage, read = self.stage, self.input.read
         until, size = self.sizes.at(self.rows)
+        assemble = self.finish
         while True:
             if self.rows >= until:
                 until, size = self.sizes.at(self.rows)
-            if stacks and source.stackable() >= size:
-                self.rows += size
-                yield source.stack(size, 1)
-                continue
-            elements = source.take(size)
-            self.rows += (rows := len(elements))
-            if rows < size and not self.is_batch(rows, size):
+            chunk = read(size)
+            self.rows += chunk.size
+            if chunk.size < size and not stage.batches_in(chunk.size, size):
                 return
-            yield elements if stacks and type(elements) is np.ndarray else stage.collate(list(elements))
+            yield assemble(chunk)
+            assemble = stage.assemble
+
+    def finish(self, chunk: Chunk) -> Any:
+        """The batch of the rows that have just passed."""
+        if not self.stage.is_witnessed(self.ctx, self.rows - chunk.span):
+            return self.stage.assemble(chunk)
+        batch, first = self.stage.witnessed(chunk)
+        if first:
+            Recorder.of(self.ctx).take(first)
+        return batch
+
+    def snapshot(self) -> Snapshot:
+        return self.rows, self.input.snapshot()
+
+    def skip(self, count: int) -> int:
+        left = count
+        while left:
+            until, size = self.sizes.at(self.rows)
+            wanted = left if until == math.inf else min(left, -((self.rows - int(until)) // size))
+            passed = self.pass_batches(wanted, size)
+            left -= self.stage.batches_in(passed, size)
+            if passed < wanted * size:
+                break
+        return count - left
+
+    def pass_batches(self, count: int, size: int) -> int:
+        """Pass over up to `count` batches of one size, and say how many rows that was."""
+        passed = self.input.advance(count * size)
+        self.rows += passed
+        return passed

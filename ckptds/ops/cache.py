@@ -1,22 +1,34 @@
 """`cache` in memory."""
 
 import threading
+import time
 from collections.abc import Iterator
-from functools import cached_property
+from contextlib import closing
 from typing import Any
 
-from ckptds.core.context import Context
-from ckptds.core.cursor import END, Cursor, Run, UnaryCursor
-from ckptds.core.indexing import MAX_INDEX
-from ckptds.core.layout import Kind, Snapshot
-from ckptds.core.nest import copied
-from ckptds.core.stage import Indices, Unary
+from ckptds.common.lazy import lazy
+from ckptds.common.progress import Progress
+from ckptds.elements.nest import copied
 from ckptds.errors import MismatchError
+from ckptds.kernel.changes import (
+    Accepted,
+    Effect,
+    Refusal,
+    by_index,
+)
+from ckptds.kernel.chunk import Chunk
+from ckptds.kernel.context import Context
+from ckptds.kernel.cursor import END, Cursor, Run, UnaryCursor
+from ckptds.kernel.facts import Facts, one_to_one
+from ckptds.kernel.indexing import MAX_INDEX
+from ckptds.kernel.layout import Kind, Snapshot
+from ckptds.kernel.stage import Indices, Unary
+from ckptds.kernel.stations import Station
 
 
 def first_epoch(ctx: Context) -> Context:
     """The context of a cache's input, which is the same whoever fills the cache, and whenever."""
-    return ctx._replace(epoch=(0,), place=(), switches={}, path=())
+    return ctx.in_first_epoch()._replace(inner_path=())
 
 
 class _Memory:
@@ -37,69 +49,80 @@ class Cache(Unary):
     op = "cache"
     layout = {"index": Kind.COUNT}
 
-    @cached_property
+    @lazy
     def memory(self) -> _Memory:
         return _Memory()
 
-    def measure(self) -> int:
-        return self.input.cardinality
-
-    @property
-    def reshuffles(self) -> bool:
-        return False
-
-    @property
-    def varies(self) -> bool:
-        return False
+    @lazy
+    def facts(self) -> Facts:
+        upstream = self.input.facts
+        return one_to_one(
+            self, indexable=lambda: upstream.indexable and upstream.cardinality >= 0, reshuffles=False, varies=False
+        )
 
     def open(self, ctx: Context, state: Snapshot) -> Cursor[Any]:
         return _MemoryCursor(self, ctx, state)
 
-    @property
-    def indexable(self) -> bool:
-        return self.input.indexable and self.cardinality >= 0
+    def fetch(self, ctx: Context, indices: Indices) -> Chunk:
+        def rows() -> Iterator[Any]:
+            if not self.memory.whole:
+                with closing(ctx.open(self)) as cursor:
+                    cursor.advance(MAX_INDEX)
+            for index in indices.tolist():
+                yield copied(self.memory.elements[index])
 
-    def rows(self, ctx: Context, indices: Indices) -> Iterator[Any]:
-        if not self.memory.whole:
-            cursor = self.open(ctx, None)
-            try:
-                cursor.advance(MAX_INDEX)
-            finally:
-                cursor.close()
-        for index in indices.tolist():
-            yield copied(self.memory.elements[index])
+        return Chunk(len(indices), rows)
+
+    @classmethod
+    def bear(cls, effect: Effect, saved: Station) -> Accepted | Refusal:
+        return by_index(effect, saved, exact=(Effect.VALUES,), risky=(Effect.DOUBT,))
 
 
 class _MemoryCursor(UnaryCursor[Cache]):
-    read = -1
+    filled = -1
     """Where this cursor's own input stands; -1 until it needs one."""
+    progress: Progress | None = None
 
     def start(self, state: Snapshot) -> None:
         self.memory = self.stage.memory
         self.index = 0
         if state and self.skip(state) < state:
             raise MismatchError(
-                f"cannot restore: cache has {self.index} elements, but the checkpoint had read {state}."
+                f"cannot restore: cache has {self.index} elements, but the checkpoint had read {state}. "
+                "Bring back the data that the run was reading, and build the dataset again."
             )
 
     def _fill(self, length: int) -> int:
         """Cache up to `length` elements, and say how many there are."""
         memory = self.memory
         while len(memory.elements) < length and not memory.whole:
-            if self.read < memory.frontier[0]:
+            if self.filled < memory.frontier[0]:
                 self.input.close()
-                self.read, state = memory.frontier
-                self.input = self.stage.input.open(first_epoch(self.ctx), state)
+                self.filled, state = memory.frontier
+                self.input = first_epoch(self.ctx).open(self.stage.input, state)
+            progress = self.progress = self.progress or self._new_progress()
+            began = time.monotonic()
             if (element := next(self.input.elements, END)) is END:
                 memory.whole = True
+                progress.close()
                 break
-            self.read += 1
-            element, frontier = copied(element), (self.read, self.input.snapshot())
+            self.filled += 1
+            element, frontier = copied(element), (self.filled, self.input.snapshot())
             with memory.lock:
-                if len(memory.elements) < self.read:
+                if len(memory.elements) < self.filled:
                     memory.elements.append(element)
                     memory.frontier = frontier
+            progress.advance_since(began)
         return len(memory.elements)
+
+    def _new_progress(self) -> Progress:
+        facts, filled = self.stage.facts, self.filled
+        return Progress("filling a cache", lambda: facts.cardinality - filled, "elements")
+
+    def release(self) -> None:
+        super().release()
+        if self.progress:
+            self.progress.close()
 
     def run(self) -> Run:
         elements = self.memory.elements

@@ -7,13 +7,20 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ckptds.core import cardinality, checks
-from ckptds.core.context import Context, Key
-from ckptds.core.cursor import Cursor, Nothing, Run, require, saved_or
-from ckptds.core.indexing import MAX_INDEX, routed
-from ckptds.core.layout import FINISHED, Kind, Snapshot
-from ckptds.core.nest import is_structure, keys_of, leaves_of, like, map_leaves
-from ckptds.core.stage import Indices, Nary, Stage, arg, stage_of
+from ckptds.common import checks
+from ckptds.common.lazy import lazy
+from ckptds.elements.nest import is_structure, keys_of, leaves_of, like, map_leaves
+from ckptds.kernel.changes import (
+    IN_STEP,
+    REGROUPS,
+)
+from ckptds.kernel.chunk import Chunk, Keep, kept_within, read_across
+from ckptds.kernel.context import Context, Key
+from ckptds.kernel.cursor import Cursor, Nothing, Run, require, saved_or
+from ckptds.kernel.facts import Facts, shortest, total
+from ckptds.kernel.indexing import MAX_INDEX, placed, routed
+from ckptds.kernel.layout import FINISHED, Kind, Snapshot
+from ckptds.kernel.stage import Indices, Nary, Stage, arg, stage_of
 from ckptds.ops.prefetch import Prefetch
 
 N = TypeVar("N", bound=Nary)
@@ -26,21 +33,22 @@ class NaryCursor(Cursor[N]):
 
     def open_inputs(self, states: Sequence[tuple[Key, Snapshot]]) -> None:
         self.cursors = {}
+        self.ended = {key for key, state in states if state is FINISHED}
         for key, state in dict(states).items():
-            self.cursors[key] = Nothing(FINISHED) if state is FINISHED else self.stage.open_input(key, self.ctx, state)
+            self.cursors[key] = Nothing(FINISHED) if state is FINISHED else self._open(key, state)
+
+    def _open(self, key: Key, state: Snapshot) -> Cursor[Any]:
+        return self.ctx.open(self.stage.datasets[key], state)
 
     def cursor(self, key: Key) -> Cursor[Any]:
         if key not in self.cursors:
-            self.cursors[key] = self.stage.open_input(key, self.ctx, None)
-            self.cursors = {each: self.cursors[each] for each in self.stage.datasets if each in self.cursors}
+            self.cursors[key] = self._open(key, None)
         return self.cursors[key]
 
     def finish(self, key: Key) -> None:
         self.cursors[key].close()
         self.cursors[key] = Nothing(FINISHED)
-
-    def finished(self) -> list[Key]:
-        return [key for key, cursor in self.cursors.items() if type(cursor) is Nothing]
+        self.ended.add(key)
 
     def snapshot(self) -> Snapshot:
         return tuple([(key, cursor.snapshot()) for key, cursor in self.cursors.items()])
@@ -57,16 +65,16 @@ class _Numbered(Nary):
 
     @property
     def lengths(self) -> list[int]:
-        return [stage.cardinality for stage in self.datasets.values()]
+        return [stage.facts.cardinality for stage in self.datasets.values()]
 
-    @property
-    def indexable(self) -> bool:
-        return all(stage.indexable for stage in self.datasets.values())
+    def all_indexable(self) -> bool:
+        return all(stage.facts.indexable for stage in self.datasets.values())
 
 
 class Zip(_Numbered):
     op = "zip"
     layout = {"inputs": Kind.INPUTS}
+    bears = IN_STEP
     structure: Any = arg(checks.plain)
     """The structure of an element, with the number of an input at each leaf."""
 
@@ -100,25 +108,22 @@ class Zip(_Numbered):
         is_flat = type(self.structure) is tuple and self.structure == tuple(self.datasets)
         return rows if is_flat else map(self.assemble, rows)
 
-    def measure(self) -> int:
-        return cardinality.shortest(self.lengths)
-
-    @property
-    def endless(self) -> bool:
-        return all(stage.endless for stage in self.datasets.values())
+    @lazy
+    def facts(self) -> Facts:
+        return Facts(self, cardinality=lambda: shortest(self.lengths), indexable=self.all_indexable)
 
     def open(self, ctx: Context, state: Snapshot) -> Cursor[Any]:
         return _ZipCursor(self, ctx, state)
 
-    def rows(self, ctx: Context, indices: Indices) -> Iterator[Any]:
-        return self.assembled([stage.rows(ctx, indices) for stage in self.datasets.values()])
+    def fetch(self, ctx: Context, indices: Indices) -> Chunk:
+        return self.zipped([ctx.fetch(stage, indices) for stage in self.datasets.values()])
 
-    @property
-    def gathers(self) -> bool:
-        return all(stage.gathers for stage in self.datasets.values())
-
-    def gather(self, ctx: Context, indices: Indices) -> Any:
-        return self.assemble([stage.gather(ctx, indices) for stage in self.datasets.values()])
+    def zipped(self, chunks: list[Chunk]) -> Chunk:
+        sizes, columns = {chunk.size for chunk in chunks}, [chunk.columns for chunk in chunks if chunk.columns]
+        zipped = Chunk(min(sizes), lambda: self.assembled(list(map(iter, chunks))))
+        if len(sizes) == 1 and len(columns) == len(chunks):
+            zipped.columns = lambda: self.assemble([each() for each in columns])
+        return zipped
 
     def __repr__(self) -> str:
         return f"zip({self.assemble(list(self.datasets.values()))!r})"
@@ -154,16 +159,26 @@ class _ZipCursor(NaryCursor[Zip]):
                 break
         return count - left
 
-    def stackable(self) -> int:
-        return min(cursor.stackable() for cursor in self.cursors.values())
-
-    def stack(self, count: int, stride: int) -> Any:
-        return self.stage.assemble([cursor.stack(count, stride) for cursor in self.cursors.values()])
+    def read(self, count: int, keep: Keep = None) -> Chunk:
+        """The shortest input goes first, so that no other is read past its end. That takes known lengths."""
+        if not self.stage.facts.indexable:
+            return super().read(count, keep)
+        lengths, chunks, span = self.stage.lengths, {}, count
+        for key in sorted(range(len(lengths)), key=lambda key: (lengths[key] < 0, lengths[key])):
+            chunks[key] = self.cursors[key].read(span, keep and kept_within(keep, 0, span)) if span else Chunk.of([])
+            span = chunks[key].span
+        chunk = self.stage.zipped([chunks[key] for key in range(len(lengths))])
+        chunk.span = span
+        if span < count:
+            self.restart()
+            self._finish_all()
+        return chunk
 
 
 class Concatenate(_Numbered):
     op = "concatenate"
     layout = {"input": Kind.CURRENT}
+    bears = REGROUPS
 
     @classmethod
     def of(cls, first: Stage, second: Any) -> "Concatenate":
@@ -178,21 +193,22 @@ class Concatenate(_Numbered):
             return [each if isinstance(each, Prefetch) else Prefetch(each, stage.buffer_size) for each in pieces]
         return list(stage.datasets.values()) if isinstance(stage, Concatenate) else [stage]
 
-    def measure(self) -> int:
-        return cardinality.total(self.lengths)
-
-    @property
-    def endless(self) -> bool:
-        return any(stage.endless for stage in self.datasets.values())
+    @lazy
+    def facts(self) -> Facts:
+        return Facts(
+            self,
+            cardinality=lambda: total(self.lengths),
+            indexable=self.all_indexable,
+            endless=lambda: any(stage.facts.endless for stage in self.datasets.values()),
+        )
 
     def open(self, ctx: Context, state: Snapshot) -> Cursor[Any]:
         return _ConcatenateCursor(self, ctx, state)
 
-    def rows(self, ctx: Context, indices: Indices) -> Iterator[Any]:
+    def fetch(self, ctx: Context, indices: Indices) -> Chunk:
         offsets = list(accumulate((MAX_INDEX if length < 0 else length for length in self.lengths), initial=0))
         starts = np.array(offsets[: bisect_right(offsets, MAX_INDEX - 1)], dtype=np.int64)
-        which = np.searchsorted(starts, indices, side="right") - 1
-        return routed(which, indices - starts[which], lambda key, own: self.datasets[key].rows(ctx, own))
+        return routed(*placed(starts, indices), lambda key, own: ctx.fetch(self.datasets[key], own))
 
 
 class _ConcatenateCursor(Cursor[Concatenate]):
@@ -200,14 +216,14 @@ class _ConcatenateCursor(Cursor[Concatenate]):
 
     def start(self, state: Snapshot) -> None:
         self.key, inner = saved_or(state, 0, None)
-        self.input = self.stage.open_input(self.key, self.ctx, inner)
+        self.input = self.ctx.open(self.stage.datasets[self.key], inner)
 
     def _next_input(self) -> bool:
         if self.key + 1 == len(self.stage.datasets):
             return False
         self.input.close()
         self.key += 1
-        self.input = self.stage.open_input(self.key, self.ctx, None)
+        self.input = self.ctx.open(self.stage.datasets[self.key])
         return True
 
     def run(self) -> Run:
@@ -225,11 +241,9 @@ class _ConcatenateCursor(Cursor[Concatenate]):
             passed += self.input.advance(count - passed)
         return passed
 
-    def stackable(self) -> int:
-        return self.input.stackable()
-
-    def stack(self, count: int, stride: int) -> Any:
-        return self.input.stack(count, stride)
+    def read(self, count: int, keep: Keep = None) -> Chunk:
+        chunk = self.input.read(count, keep)
+        return chunk if chunk.span == count else read_across(chunk, count, keep, super().read)
 
     def release(self) -> None:
         self.input.close()

@@ -1,27 +1,31 @@
 """`group_by_window` and `bucket_by_sequence_length`. An element may wait without bound, so states hold it by value."""
 
 import contextlib
-import math
+import itertools
 import reprlib
 from bisect import bisect_right
 from collections.abc import Callable, Hashable, Iterator
-from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from ckptds.core import checks
-from ckptds.core.context import Context
-from ckptds.core.cursor import END, Cursor, Nothing, Run, UnaryCursor, require, saved_or
-from ckptds.core.description import Scope
-from ckptds.core.layout import Kind, Snapshot
-from ckptds.core.restoring import open_inner
-from ckptds.core.snapshot import Frozen
-from ckptds.core.stage import Role, Stage, Unary, arg, spread, stage_of
+from ckptds.common import checks
+from ckptds.common.lazy import lazy
+from ckptds.kernel.changes import (
+    REGROUPS_BY_VALUE,
+)
+from ckptds.kernel.context import Context
+from ckptds.kernel.cursor import END, Cursor, Nothing, Run, UnaryCursor, require, saved_or
+from ckptds.kernel.description import Scope
+from ckptds.kernel.facts import Facts
+from ckptds.kernel.layout import Kind, Snapshot
+from ckptds.kernel.snapshot import Frozen, Log
+from ckptds.kernel.stage import Role, Stage, Unary, arg, spread, stage_of
 from ckptds.ops.batching import Batch, PaddedBatch
 from ckptds.ops.padding import shapes_check, values_check
 from ckptds.ops.sequences import own_elements
+from ckptds.restoring.reopening import keyed_apart, open_inner
 
 
 class _Grouping(Unary):
@@ -32,6 +36,7 @@ class _Grouping(Unary):
         "dataset": Kind.INNERS,
         "input": Kind.INPUT,
     }
+    bears = REGROUPS_BY_VALUE
 
     def key_of(self, element: Any) -> Any:
         raise NotImplementedError
@@ -42,9 +47,9 @@ class _Grouping(Unary):
     def reduced(self, key: Any, window: Stage, ctx: Context) -> Stage:
         raise NotImplementedError
 
-    @property
-    def batched(self) -> bool:
-        return True
+    @lazy
+    def facts(self) -> Facts:
+        return Facts(self, batched=True)
 
     def open(self, ctx: Context, state: Snapshot) -> Cursor[Any]:
         return _GroupCursor(self, ctx, state)
@@ -77,9 +82,9 @@ class GroupByWindow(_Grouping):
     def reduced(self, key: Any, window: Stage, ctx: Context) -> Stage:
         return stage_of("group_by_window: the result of reduce_func", self.reduce_func(key, ctx.as_dataset(window)))
 
-    @property
-    def varies(self) -> bool:
-        return True
+    @lazy
+    def facts(self) -> Facts:
+        return Facts(self, batched=True, varies=True)
 
 
 def _sizes(name: str, values: Any) -> tuple[int, ...]:
@@ -126,25 +131,36 @@ class BucketBySequenceLength(_Grouping):
         if self.no_padding:
             return Batch(window, size, self.drop_remainder)
         padded = PaddedBatch(window, size, self.drop_remainder, self.padded_shapes, self.padding_values)
-        return padded.twin(open_size=self.bucket_boundaries[key] - 1) if self.pad_to_bucket_boundary else padded
+        return padded.replace(open_size=self.bucket_boundaries[key] - 1) if self.pad_to_bucket_boundary else padded
 
 
 class _Group:
-    """One key's waiting elements, with the clock at which each came and at which the group left."""
+    """One key's waiting elements. In a log, `number` stands for the group."""
 
-    __slots__ = ("arrivals", "elements", "key", "left", "size")
+    __slots__ = ("elements", "key", "number", "size")
 
-    def __init__(self, key: Any, size: int) -> None:
-        self.key, self.size = key, size
+    def __init__(self, number: int, key: Any, size: int) -> None:
+        self.number, self.key, self.size = number, key, size
         self.elements: list[Any] = []
-        self.arrivals: list[int] = []
-        self.left: float = math.inf
+
+    def arrivals(self) -> list[tuple[int, Any, Any]]:
+        return [(self.number, self.key, element) for element in self.elements]
 
 
-def _held_at(history: list[_Group], clock: int, window: Any) -> Any:
-    """The groups as they were at `clock`, and the open window. History only grows, so snapshots need not copy it."""
-    groups = [(group, bisect_right(group.arrivals, clock)) for group in history[:] if group.left > clock]
-    return [(group.key, group.elements[:count]) for group, count in groups if count], window
+def _held(events: list[Any]) -> Any:
+    """The waiting groups and the open window, after a log of events.
+
+    `(number, key, element)` is an arrival, a bare number makes that group the window, and None closes the window.
+    """
+    groups: dict[int, tuple[Any, list[Any]]] = {}
+    window = None
+    for event in events:
+        if type(event) is tuple:
+            number, key, element = event
+            groups.setdefault(number, (key, []))[1].append(element)
+        else:
+            window = None if event is None else groups.pop(event)
+    return list(groups.values()), window
 
 
 def _is_group(value: Any) -> bool:
@@ -167,30 +183,29 @@ class _GroupCursor(UnaryCursor[_Grouping]):
         require(type(value) is tuple and len(value) == 2 and type(value[0]) is list, self.stage)
         groups, window = value
         require(all(map(_is_group, groups)) and len(inners) == (window is not None), self.stage)
-        self.passed = self.clock = 0
+        self.passed = self.waiting = 0
+        self.numbers = itertools.count()
         self.groups: dict[Any, _Group] = {}
-        self.history: list[_Group] = []
+        self.log = Log()
         self.leftovers: Iterator[Any] | None = None
         for key, elements in groups:
             for element in elements:
                 self._add(key, element)
-        self.input = self.stage.input.open(self.ctx, inner)
+        self.input = self.ctx.open(self.stage.input, inner)
         if window is not None:
             require(_is_group(window) and inners[0] is not None and self.windows > 0, self.stage)
+            number = next(self.numbers)
+            self.log += [*((number, window[0], element) for element in window[1]), number]
             self._open(window, inners[0][1:])
             self.passed = passed
 
     def _add(self, key: Any, element: Any) -> _Group:
         group = self.groups.get(key)
         if group is None:
-            group = self.groups[key] = _Group(key, self.stage.size_of(key))
-            if len(self.history) > 2 * len(self.groups):
-                self.history = list(self.groups.values())
-            else:
-                self.history.append(group)
-        self.clock += 1
+            group = self.groups[key] = _Group(next(self.numbers), key, self.stage.size_of(key))
         group.elements.append(element)
-        group.arrivals.append(self.clock)
+        self.log.append((group.number, key, element))
+        self.waiting += 1
         return group
 
     def _next_group(self) -> _Group | None:
@@ -208,14 +223,17 @@ class _GroupCursor(UnaryCursor[_Grouping]):
 
     def _open(self, window: tuple[Any, list[Any]], saved: tuple[Scope, Snapshot] | None) -> None:
         inner = self.stage.reduced(window[0], own_elements(window[1]), self.ctx)
-        self.window, self.length = window, inner.cardinality
-        self.scope, self.inner = open_inner(self.stage, self.windows - 1, inner, self.ctx, saved)
+        self.window, self.length = window, inner.facts.cardinality
+        ctx = keyed_apart(self.ctx, self.stage, self.windows - 1)
+        self.scope, self.inner = open_inner(self.stage, self.windows - 1, Scope(inner), ctx, saved)
 
     def _has_window(self) -> bool:
         if self.window is None and (group := self._next_group()):
+            if len(self.log) > 2 * self.waiting:  # Most of it is about windows that have gone.
+                self.log = Log(event for each in self.groups.values() for event in each.arrivals())
             del self.groups[group.key]
-            self.clock += 1
-            group.left = self.clock
+            self.log.append(group.number)
+            self.waiting -= len(group.elements)
             self.windows += 1
             self._open((group.key, group.elements), None)
         return self.window is not None
@@ -226,6 +244,7 @@ class _GroupCursor(UnaryCursor[_Grouping]):
         if passed < wanted or self.passed == self.length:
             self.inner.close()
             self.window, self.passed = None, 0
+            self.log.append(None)
 
     def run(self) -> Run:
         while self._has_window():
@@ -243,7 +262,7 @@ class _GroupCursor(UnaryCursor[_Grouping]):
         return count - left
 
     def snapshot(self) -> Snapshot:
-        held = Frozen(self.stage.op, partial(_held_at, self.history, self.clock, self.window))
+        held = Frozen.logged(self.stage.op, self.log, _held)
         inners = () if self.window is None else ((self.windows - 1, self.scope, self.inner.snapshot()),)
         return self.windows, self.passed, held, inners, self.input.snapshot()
 

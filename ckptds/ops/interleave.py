@@ -1,27 +1,37 @@
 """`flat_map` and `interleave`: a dataset for each element, read in turn."""
 
 import math
+from bisect import bisect_left, insort
 from collections.abc import Callable
 from typing import Any
 
-from ckptds.core import checks
-from ckptds.core.context import Context
-from ckptds.core.cursor import END, Cursor, Run, require, saved_or
-from ckptds.core.description import Scope
-from ckptds.core.layout import Kind, Snapshot
-from ckptds.core.replay import Holder
-from ckptds.core.restoring import open_inner
-from ckptds.core.snapshot import Held, Mark
-from ckptds.core.stage import Role, Unary, arg, spread, stage_of
-from ckptds.parallel.scouting import Started, scout
-from ckptds.parallel.streams import stream_opener
+from ckptds.common import checks
+from ckptds.common.lazy import lazy
+from ckptds.kernel.changes import (
+    REGROUPS_BY_VALUE,
+)
+from ckptds.kernel.context import Context
+from ckptds.kernel.cursor import END, Cursor, Run, require, saved_or
+from ckptds.kernel.description import Scope
+from ckptds.kernel.facts import Facts
+from ckptds.kernel.layout import Kind, Snapshot
+from ckptds.kernel.replay import Holder
+from ckptds.kernel.snapshot import Held, Mark, Sparse
+from ckptds.kernel.stage import Role, Unary, arg, spread, stage_of
+from ckptds.ops.ranges import Counter
+from ckptds.ops.repeating import Repeat
+from ckptds.parallel.calls import run_init
+from ckptds.parallel.inner import Started, inner_opener, start_early
+from ckptds.parallel.stopping import stoppable
 from ckptds.parallel.workers import Workers, own_executor, workers_of
+from ckptds.restoring.reopening import keyed_apart, open_inner
 
 DEFAULT_CYCLE_LENGTH = 8
 """tf.data takes the number of CPUs, but a stream must not depend on the machine."""
+ENDINGS = "endings"
+"""The name of the switches that end the datasets of files that are gone. plans/old_files carries them out."""
 _LONG_ADVANCE = 1024
 """While more elements than this are skipped, new inner datasets do not read ahead."""
-_ENDLESS = ("repeat", "counter")
 
 
 def _cycle_length(name: str, value: Any) -> int:
@@ -29,9 +39,11 @@ def _cycle_length(name: str, value: Any) -> int:
     return DEFAULT_CYCLE_LENGTH if length == checks.AUTOTUNE else length
 
 
-class _Nesting(Unary):
+class Nesting(Unary):
     layout = {"turn": Kind.COUNT, "taken": Kind.COUNT, "datasets": Kind.INNERS, "input": Kind.HELD}
+    bears = REGROUPS_BY_VALUE
     map_func: Callable[..., Any] = arg(checks.function, Role.FUNCTION)
+    init: Callable[[], Any] | None = arg(checks.optional(checks.function), Role.FUNCTION, default=None)
 
     @property
     def cycle(self) -> tuple[int, float]:
@@ -42,23 +54,27 @@ class _Nesting(Unary):
     def workers(self) -> Workers | None:
         return None
 
-    @property
-    def batched(self) -> bool:
-        return True
-
-    @property
-    def varies(self) -> bool:
-        return True
+    @lazy
+    def facts(self) -> Facts:
+        return Facts(self, batched=True, varies=True)
 
     def open(self, ctx: Context, state: Snapshot) -> Cursor[Any]:
-        return _CycleCursor(self, ctx, state)
+        return CycleCursor(self, ctx, state)
+
+    @classmethod
+    def check_old(cls, name: str, value: Any) -> Any:
+        match name, value:
+            case (str(), (list(names), dict(places), int())) if name == ENDINGS:
+                if set(map(type, names)) <= {str} and set(map(type, places.values())) <= {bytes}:
+                    return value
+        raise TypeError(f"{name} is malformed")
 
 
-class FlatMap(_Nesting):
+class FlatMap(Nesting):
     op = "flat_map"
 
 
-class Interleave(_Nesting):
+class Interleave(Nesting):
     op = "interleave"
     cycle_length: int = arg(_cycle_length)
     block_length: int = arg(checks.optional(checks.positive, 1))
@@ -84,13 +100,13 @@ class _Slot:
         self.number, self.scope, self.mark = number, scope, mark
 
 
-class _CycleCursor(Holder[_Nesting]):
+class CycleCursor(Holder[Nesting]):
     """Follows tf.data's order: a slot whose dataset has ended loses its turn, and is refilled at its next one."""
 
     slots: list[_Slot | None] = []
     turn: int
     taken: int
-    scouting = False
+    early = False
     """The input yields inner datasets that have been started, in place of the elements to make them from."""
     eager = False
     outer: Held | None = None
@@ -99,15 +115,21 @@ class _CycleCursor(Holder[_Nesting]):
     def start(self, state: Snapshot) -> None:
         self.slots = []  # It grows to `width`, which may be far more than there are datasets.
         self.turn, self.taken, listed, saved = saved_or(state, 0, 0, (), None)
+        listed = tuple(listed)
         self.width, self.block = self.stage.cycle
         self.stride = self.width
         self.workers = self.stage.workers
+        if self.workers:
+            self.ctx = stoppable(self.ctx)
         require(
             self.turn <= len(listed) <= self.width and self.turn < self.width and self.taken < self.block, self.stage
         )
         require(any(listed) == bool(saved and saved.marks), self.stage)
         self.slots = [None] * len(listed)
+        self.filled = [turn for turn, slot in enumerate(listed) if slot]
+        """The slots that hold a dataset, in order."""
         self.listed: list[Snapshot] = []
+        """Their parts of the snapshot. While most slots are filled, it has a None for each of the others."""
         self.moved: set[int] = set()
         """The slots whose part of the snapshot, in `listed`, is out of date."""
 
@@ -117,19 +139,23 @@ class _CycleCursor(Holder[_Nesting]):
 
         # Adapting may cost a buffer's worth, but never the rest of a file or of an endless dataset.
         nodes = (node for slot in listed if slot for node in slot[1].node.walk())
-        droppable = self.ctx.restore.lossy and not any(node.operator.external or node.op in _ENDLESS for node in nodes)
+        droppable = self.ctx.restore.lossy and not any(
+            node.operator.data.in_files or node.operator in (Repeat, Counter) for node in nodes
+        )
         if not self.resume(saved, replay, reach=self.width, droppable=droppable) and any(listed):
             self._close_slots()
-            self.slots, self.turn, self.taken = [], 0, 0
+            self.slots, self.filled, self.turn, self.taken = [], [], 0, 0
 
     def _start(self, element: Any, number: int, saved: tuple[Scope, Snapshot] | None = None) -> Started:
         stage = self.stage
-        inner = stage_of(f"{stage.op}: the result of map_func", spread(stage.map_func, element))
-        opener = stream_opener(inner, self.workers, eager=self.eager) if self.workers else None
-        return Started(*open_inner(stage, number, inner, self.ctx, saved, opener))
+        run_init(stage.init)
+        ctx, opener = keyed_apart(self.ctx, stage, number), inner_opener(self.workers, stage.init, eager=self.eager)
+        with self.ctx.sharing(stage, ctx.epoch, number // self.width):  # A later cycle may expect to find new files.
+            inner = stage_of(f"{stage.op}: the result of map_func", spread(stage.map_func, element))
+            return Started(*open_inner(stage, number, Scope(inner), ctx, saved, opener))
 
     def _open(self, element: Any, number: int, saved: tuple[Scope, Snapshot] | None) -> _Slot:
-        scope, cursor = element if self.scouting else self._start(element, number, saved)
+        scope, cursor = element if self.early else self._start(element, number, saved)
         return _Slot(cursor, number, scope, self.mark)
 
     def _fill(self) -> _Slot | None:
@@ -140,10 +166,11 @@ class _CycleCursor(Holder[_Nesting]):
                 return slot
             if not self.ended:
                 self.outer = None
-            if (element := self.read()) is not END:
+            if (element := self.pull()) is not END:
                 slots[self.turn : self.turn + 1] = [self._open(element, self.count - 1, None)]
-            elif any(slots):
-                self.turn = self.turn + 1 if self.turn + 1 < len(slots) else 0
+                insort(self.filled, self.turn)
+            elif self.filled:
+                self.turn = self.filled[bisect_left(self.filled, self.turn) % len(self.filled)]
             else:
                 slots.clear()
                 self.outer = None
@@ -155,13 +182,16 @@ class _CycleCursor(Holder[_Nesting]):
 
     def _finish(self, slot: _Slot) -> None:
         self.slots[self.turn] = self.outer = None
+        del self.filled[bisect_left(self.filled, self.turn)]
         slot.cursor.close()
         self._pass_turn()
 
     def run(self) -> Run:
-        if self.workers and not self.scouting:
-            self.input = scout(self.stage.input, self.ctx, self.input, self.count, self._start, self.workers.count)
-            self.scouting = self.eager = True
+        if self.workers and not self.early:
+            self.input = start_early(
+                self.stage.input, self.ctx, self.input, self.count, self._start, self.workers.count
+            )
+            self.early = self.eager = True
         slots, moved = self.slots, self.moved
         last_turn, last_taken = self.width - 1, self.block - 1
         while True:
@@ -182,7 +212,7 @@ class _CycleCursor(Holder[_Nesting]):
 
     def skip(self, count: int) -> int:
         left = count
-        self.eager = self.scouting and count <= _LONG_ADVANCE
+        self.eager = self.early and count <= _LONG_ADVANCE
         while left and (slot := self._fill()):
             wanted = left if self.block == math.inf else min(left, int(self.block) - self.taken)
             passed = slot.cursor.advance(wanted)
@@ -193,24 +223,27 @@ class _CycleCursor(Holder[_Nesting]):
                 self._finish(slot)
             elif self.taken == self.block:
                 self._pass_turn()
-        self.eager = self.scouting
+        self.eager = self.early
         return count - left
 
     def snapshot(self) -> Snapshot:
-        slots = self.slots
+        slots, filled, moved = self.slots, self.filled, self.moved
+        sparse = 16 * len(filled) < len(slots)
         if self.outer is None:
-            marks = {slot.mark[0]: slot.mark for slot in slots if slot and slot.mark}
+            marks = {slot.mark[0]: slot.mark for turn in filled if (slot := slots[turn]) and slot.mark}
             if marks and self.mark:
                 marks[self.mark[0]] = self.mark  # One old, long dataset must not make the way to the present long.
             self.outer = self.held(tuple(marks[index] for index in sorted(marks)))
-            self.listed = [slot and (slot.number, slot.scope, slot.cursor.snapshot()) for slot in slots]
-        else:
-            listed = self.listed
-            for turn in self.moved:
-                if (slot := slots[turn]) is not None:
-                    listed[turn] = slot.number, slot.scope, slot.cursor.snapshot()
-        self.moved.clear()
-        return self.turn, self.taken, tuple(self.listed), self.outer
+            self.listed = [None] * len(filled if sparse else slots)
+            moved.clear()
+            moved.update(filled)
+        listed = self.listed
+        for turn in moved:
+            if slot := slots[turn]:
+                listed[bisect_left(filled, turn) if sparse else turn] = slot.number, slot.scope, slot.cursor.snapshot()
+        moved.clear()
+        datasets = Sparse(len(slots), dict(zip(filled, listed, strict=True))) if sparse else tuple(listed)
+        return self.turn, self.taken, datasets, self.outer
 
     def _close_slots(self) -> None:
         for slot in self.slots:

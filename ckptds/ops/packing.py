@@ -3,21 +3,33 @@
 import math
 from bisect import bisect_left, insort
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, pairwise
-from typing import Any
+from itertools import accumulate, islice, pairwise
+from typing import Any, ClassVar
 
 import numpy as np
 
-from ckptds.core import checks
-from ckptds.core.context import Context
-from ckptds.core.cursor import END, Cursor, Run, require, saved_or
-from ckptds.core.layout import Kind, Snapshot
-from ckptds.core.nest import leaf_name, leaves_of, map_columns, map_leaves
-from ckptds.core.randomness import derive
-from ckptds.core.replay import Holder
-from ckptds.core.snapshot import Held
-from ckptds.core.stacking import Array, as_array, fill_value, is_numeric, join_leaves
-from ckptds.core.stage import Unary, arg
+from ckptds.common import checks
+from ckptds.common.lazy import lazy
+from ckptds.elements.nest import leaf_name, leaves_of, map_columns, map_leaves
+from ckptds.elements.stacking import Array, as_array, fill_value, is_numeric, join_leaves
+from ckptds.kernel.changes import (
+    REGROUPS_BY_VALUE,
+    RESHAPES,
+    Accepted,
+    Change,
+    Effect,
+    Refusal,
+    Schedule,
+)
+from ckptds.kernel.chunk import Chunk, Keep
+from ckptds.kernel.context import Context
+from ckptds.kernel.cursor import END, Cursor, Run, require, saved_or
+from ckptds.kernel.facts import Facts
+from ckptds.kernel.layout import Kind, Snapshot
+from ckptds.kernel.randomness import derive
+from ckptds.kernel.replay import Holder
+from ckptds.kernel.snapshot import Held
+from ckptds.kernel.stage import Unary, arg
 from ckptds.ops.padding import refuse_mapping, setting_at, values_check
 
 FIT_ROWS = 64
@@ -25,29 +37,47 @@ FIT_ROWS = 64
 
 _ARRAY = frozenset({np.ndarray})
 
-_Piece = tuple[Any, int, int]
-"""A document, and the start and the stop of the part of it that lies in a row."""
+_Piece = tuple[int, int, int]
+"""A document's number in its block, and the start and the stop of the part of it that lies in a row."""
+
+
+def _clock(read: int, offset: int, holds: bool) -> int:
+    """One number that grows with each row."""
+    return (read << 64) + (offset if holds else 2**64 - 1)
 
 
 class Pack(Unary):
     op = "pack"
     layout = {"offset": Kind.COUNT, "input": Kind.HELD}
+    bears = REGROUPS_BY_VALUE | RESHAPES
+    clock: ClassVar[Any] = staticmethod(lambda at: _clock(at.progress["read"], at.progress["offset"], at.holds))
     length: int = arg(checks.positive)
     mode: str = arg(checks.one_of("concat", "fit"))
     drop_remainder: bool = arg(checks.flag)
     pad_value: Any = arg(values_check)
     segments: bool = arg(checks.flag)
+    overflow: str = arg(checks.one_of("split", "truncate", "drop"), default="split")
 
-    @property
-    def batched(self) -> bool:
-        return False
+    def validate(self) -> None:
+        if self.overflow != "split" and self.mode != "fit":
+            raise ValueError(f"overflow={self.overflow!r} needs mode='fit', since 'concat' cuts wherever a row ends")
+
+    @classmethod
+    def accept(cls, change: Change) -> Accepted | Refusal:
+        if change.name == "length":
+            return Accepted(Effect.SHAPE, remember={"length": change.old})
+        return super().accept(change)
+
+    @lazy
+    def facts(self) -> Facts:
+        return Facts(self, batched=False)
 
     def open(self, ctx: Context, state: Snapshot) -> Cursor[Any]:
         return (_ConcatCursor if self.mode == "concat" else _FitCursor)(self, ctx, state)
 
-    def row(self, pieces: Sequence[Any], sizes: Sequence[int]) -> Any:
+    def row(self, pieces: Sequence[Any], sizes: Sequence[int], length: int) -> Any:
         """One row from pieces of documents."""
-        padding = self.length - sum(sizes)
+        padding = length - sum(sizes)
 
         def join(path: tuple[Any, ...], leaves: Sequence[Array]) -> Array:
             joined = join_leaves(path, leaves)
@@ -64,7 +94,7 @@ class Pack(Unary):
             raise ValueError(f"pack: {error}") from None
         if not self.segments:
             return packed
-        ids, positions = np.zeros(self.length, np.int32), np.zeros(self.length, np.int32)
+        ids, positions = np.zeros(length, np.int32), np.zeros(length, np.int32)
         for number, (start, stop) in enumerate(pairwise(accumulate(sizes, initial=0)), 1):
             ids[start:stop] = number
             positions[start:stop] = np.arange(stop - start)
@@ -89,7 +119,7 @@ def _part(document: Any, start: int, stop: int | None) -> Any:
     return document[start:stop] if type(document) is np.ndarray else map_leaves(lambda leaf: leaf[start:stop], document)
 
 
-def _document(element: Any) -> tuple[Any, int]:
+def as_document(element: Any) -> tuple[Any, int]:
     """The element with arrays for leaves, and its length."""
     if type(element) is np.ndarray and element.ndim == 1:
         return element, len(element)
@@ -116,9 +146,10 @@ class _ConcatCursor(Holder[Pack]):
 
     def start(self, state: Snapshot) -> None:
         offset, saved = saved_or(state, 0, None)
+        self.lengths = Schedule(self.stage, "length", self.ctx.epoch)
 
         def replay() -> int:
-            self.document, self.size = _document(self.reread(saved.count - 1))
+            self.document, self.size = as_document(self.reread(saved.count - 1))
             return self.size
 
         if self.resume(saved, replay, reach=self.stride):
@@ -127,6 +158,11 @@ class _ConcatCursor(Holder[Pack]):
         else:
             self.size = 0
 
+    def _length(self) -> tuple[float, int]:
+        if len(stretches := self.lengths.stretches) == 1:
+            return stretches[0]
+        return self.lengths.at(_clock(self.count, self.offset, self.size > 0))
+
     def _pieces(self, tokens: int) -> tuple[list[Any], int]:
         """The next `tokens` tokens as pieces of documents, and how many tokens the input fell short by."""
         document, start, size = self.document, self.offset, self.size
@@ -134,27 +170,35 @@ class _ConcatCursor(Holder[Pack]):
         tokens -= size - start
         array = np.ndarray
         while tokens > 0 and not self.ended:
-            for document, self.count in self.stretch():  # noqa: B020
+            # What `pull` does, for all the documents up to the next mark at once.
+            mark = self.mark if self.mark and self.count - self.mark[0] < self.stride else self.leave_mark()
+            count, next_mark = self.count, mark[0] + int(self.stride)
+            for document in islice(self.input.elements, next_mark - count):
+                count += 1
                 if type(document) is array and document.ndim == 1:
                     size = len(document)
                 else:
-                    document, size = _document(document)
+                    document, size = as_document(document)
                 if size:
                     pieces.append(document)
                     if (tokens := tokens - size) <= 0:
                         break
             else:
-                self.end_stretch()
+                self.ended = count < next_mark
+            self.count = count
         if tokens < 0:
             pieces[-1] = _part(document, 0, tokens)
         if 0 < start < self.size:
             pieces[0] = _part(pieces[0], start, None)
-        self.document, self.offset, self.size = (None, 0, 0) if tokens > 0 else (document, size + tokens, size)
-        return pieces, max(tokens, 0)
+        if tokens > 0:
+            self.document, self.offset, self.size = None, 0, 0
+            return pieces, tokens
+        self.document, self.offset, self.size = document, size + tokens, size
+        return pieces, 0
 
-    def _rows(self, pieces: list[Any]) -> Iterator[Any]:
+    def _rows(self, pieces: list[Any], length: int) -> Iterator[Any]:
         stage = self.stage
-        row, sizes, room = [], [], stage.length
+        row, sizes, room = [], [], length
         for piece in pieces:
             start, size = 0, _size(piece)
             while taken := min(size - start, room):
@@ -162,26 +206,30 @@ class _ConcatCursor(Holder[Pack]):
                 sizes.append(taken)
                 start += taken
                 if not (room := room - taken):
-                    yield stage.row(row, sizes)
-                    row, sizes, room = [], [], stage.length
+                    yield stage.row(row, sizes, length)
+                    row, sizes, room = [], [], length
         if row and not stage.drop_remainder:
-            yield stage.row(row, sizes)
+            yield stage.row(row, sizes, length)
 
     def run(self) -> Run:
         stage = self.stage
         while True:
-            pieces, short = self._pieces(stage.length)
+            length = self._length()[1]
+            pieces, short = self._pieces(length)
             if not pieces or (short and stage.drop_remainder):
                 return
-            yield stage.row(pieces, list(map(_size, pieces)))
+            yield stage.row(pieces, list(map(_size, pieces)), length)
 
-    def take(self, count: int) -> Sequence[Any] | Array:
-        """One copy for the whole batch, in place of one for each row and another to stack them."""
-        length = self.stage.length
+    def read(self, count: int, keep: Keep = None) -> Chunk:
+        """One copy for a whole batch, in place of one for each row and another to stack them."""
+        until, length = self._length()
+        if keep is not None or until != math.inf:
+            return super().read(count, keep)
         pieces, short = self._pieces(count * length)
-        if not (short or self.stage.segments) and (joined := _joined(pieces)) is not None:
-            return joined.reshape(count, length)
-        return list(self._rows(pieces))
+        if short or self.stage.segments or (joined := _joined(pieces)) is None:
+            return Chunk.of(list(self._rows(pieces, length)))
+        rows = joined.reshape(count, length)
+        return Chunk(count, lambda: (row.copy() for row in rows), lambda: rows)
 
     def snapshot(self) -> Snapshot:
         return (self.offset, self.held((self.mark,), self.size)) if self.size else (0, self.held(()))
@@ -194,59 +242,79 @@ class _FitCursor(Holder[Pack]):
 
     def start(self, state: Snapshot) -> None:
         offset, saved = saved_or(state, 0, None)
+        self.lengths = Schedule(self.stage, "length", self.ctx.epoch)
         self.rows: list[list[_Piece]] = []
         self.offset = 0
-        if self.resume(saved, lambda: self._replay(saved), reach=FIT_ROWS * self.stage.length):
+        longest = max(length for _, length in self.lengths.stretches)
+        if self.resume(saved, lambda: self._replay(offset, saved), reach=FIT_ROWS * longest):
             require(0 < offset < len(self.rows), self.stage)
             self.offset = offset
         else:
-            self.rows = []
+            self.rows, self.offset = [], 0
 
-    def _replay(self, saved: Held) -> Any:
+    def _replay(self, offset: int, saved: Held) -> Any:
         self._next_block()
         if self.count != saved.count:
             raise self.astray()
-        return self.witness
+        while self.offset < min(offset, len(self.rows)):
+            self._follow_length()
+            self.offset += 1
+        return self.summary
 
     def _next_block(self) -> None:
-        length = self.stage.length
+        length = self.length = self.lengths.at(_clock(self.count, 0, False))[1]
         self.leave_mark()
-        documents, room = [], FIT_ROWS * length
-        while room > 0 and (element := self.read()) is not END:
-            documents.append(_document(element))
-            room -= documents[-1][1] or 1
-        self.witness = derive(*(size for _, size in documents))
-        self.rows, self.offset = _place(documents, length), 0
+        self.documents: list[Any] = []
+        sizes, room = [], FIT_ROWS * length
+        while room > 0 and (element := self.pull()) is not END:
+            document, size = as_document(element)
+            if size > length and self.stage.overflow != "split":
+                size = length if self.stage.overflow == "truncate" else 0
+            self.documents.append(document)
+            sizes.append(size)
+            room -= size or 1
+        self.summary = derive(*sizes)
+        self.rows, self.offset = _place([(number, 0, size) for number, size in enumerate(sizes)], length), 0
         if self.ended and self.stage.drop_remainder and self.rows:
             emptiest = min(reversed(self.rows), key=_filled)
             self.rows = [row for row in self.rows if row is not emptiest or _filled(row) == length]
+
+    def _follow_length(self) -> None:
+        """If the length changes at this row, place the rest of the block again."""
+        length = self.lengths.at(_clock(self.count, self.offset, True))[1]
+        if length != self.length:
+            rest: list[_Piece] = []
+            for number, start, stop in sorted(piece for row in self.rows[self.offset :] for piece in row):
+                goes_on = bool(rest) and (rest[-1][0], rest[-1][2]) == (number, start)
+                rest.append((number, rest.pop()[1] if goes_on else start, stop))
+            self.rows[self.offset :], self.length = _place(rest, length), length
 
     def run(self) -> Run:
         while self.offset < len(self.rows) or not self.ended:
             if self.offset == len(self.rows):
                 self._next_block()
                 continue
+            self._follow_length()
             self.offset += 1
             row = self.rows[self.offset - 1]
-            yield self.stage.row([_part(*piece) for piece in row], [stop - start for _, start, stop in row])
+            pieces = [_part(self.documents[number], start, stop) for number, start, stop in row]
+            yield self.stage.row(pieces, [stop - start for _, start, stop in row], self.length)
 
     def snapshot(self) -> Snapshot:
         holds = self.offset < len(self.rows)
-        return (self.offset, self.held((self.mark,), self.witness)) if holds else (0, self.held(()))
+        return (self.offset, self.held((self.mark,), self.summary)) if holds else (0, self.held(()))
 
 
 def _filled(row: list[_Piece]) -> int:
     return sum(stop - start for _, start, stop in row)
 
 
-def _place(documents: list[tuple[Any, int]], length: int) -> list[list[_Piece]]:
-    """Best fit, longest first. A document longer than a row is cut into whole rows and a rest."""
+def _place(wholes: list[_Piece], length: int) -> list[list[_Piece]]:
+    """Best fit, longest first. What is longer than a row is cut into whole rows and a rest."""
     pieces = [
-        (number, start, min(start + length, size))
-        for number, (_, size) in enumerate(documents)
-        for start in range(0, size, length)
+        (number, at, min(at + length, stop)) for number, start, stop in wholes for at in range(start, stop, length)
     ]
-    rows: list[list[tuple[int, int, int]]] = []
+    rows: list[list[_Piece]] = []
     rooms: list[tuple[int, int]] = []
     for piece in sorted(pieces, key=lambda piece: piece[1] - piece[2]):
         size = piece[2] - piece[1]
@@ -257,4 +325,4 @@ def _place(documents: list[tuple[Any, int]], length: int) -> list[list[_Piece]]:
         rows[row].append(piece)
         if room > size:
             insort(rooms, (room - size, row))
-    return [[(documents[number][0], start, stop) for number, start, stop in row] for row in sorted(map(sorted, rows))]
+    return sorted(map(sorted, rows))

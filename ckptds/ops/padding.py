@@ -3,13 +3,14 @@
 import operator
 import reprlib
 from collections.abc import Mapping, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ckptds.core import checks
-from ckptds.core.nest import children_of, is_structure, leaf_name, leaves_of, like
-from ckptds.core.stacking import Array, as_array, common_dtype, fill_value
+from ckptds.common import checks
+from ckptds.elements.nest import children_of, is_structure, leaf_name, leaves_of, like, map_columns
+from ckptds.elements.stacking import Array, as_array, common_dtype, fill_value
 
 
 def shapes_check(name: str, value: Any) -> Any:
@@ -49,7 +50,38 @@ def setting_at(settings: Any, path: tuple[Any, ...], name: str) -> Any:
     return settings
 
 
-def pad_leaves(shapes: Any, values: Any, open_size: int | None, path: tuple[Any, ...], leaves: Sequence[Any]) -> Array:
+class Padding(NamedTuple):
+    shapes: Any = None
+    values: Any = None
+    open_size: int | None = None
+    """What to pad to where `shapes` is open, if not to the longest."""
+    side: str = "right"
+    multiple_of: int = 1
+
+
+def padded(op: str, elements: Sequence[Any], padding: Padding) -> Any:
+    try:
+        return map_columns(partial(_pad_leaves, padding), elements)
+    except ValueError as error:
+        raise ValueError(f"{op}: {error}") from None
+
+
+def _dtype(path: tuple[Any, ...], leaves: Sequence[Any], arrays: list[Array], value: Any) -> np.dtype[Any]:
+    """An empty list has no dtype, so a batch of nothing else must be told one."""
+    if any(array.size for array in arrays):
+        return common_dtype(path, arrays)
+    if typed := [array for leaf, array in zip(leaves, arrays, strict=True) if not isinstance(leaf, list | range)]:
+        return common_dtype(path, typed)
+    if isinstance(value, np.generic | str | bytes):
+        return as_array(value).dtype
+    raise ValueError(
+        f"{leaf_name(path)} is an empty list in every element of this batch, so its dtype is unknown. Make it an array "
+        "in a map before this stage, as with np.asarray(labels, np.int64). In mid-run, restore with adapt=True."
+    )
+
+
+def _pad_leaves(padding: Padding, path: tuple[Any, ...], leaves: Sequence[Any]) -> Array:
+    shapes, values, open_size, side, multiple_of = padding
     arrays = [as_array(leaf) for leaf in leaves]
     refuse_mapping(path, arrays[0])
     rank = arrays[0].ndim
@@ -68,17 +100,20 @@ def pad_leaves(shapes: Any, values: Any, open_size: int | None, path: tuple[Any,
         raise ValueError(
             f"{leaf_name(path)} reaches shape {tuple(longest)}, which is larger than the padded shape {wanted}"
         )
-    dtype = common_dtype(path, arrays)
     value = setting_at(values, path, "padding_values")
+    dtype = _dtype(path, leaves, arrays, value)
     if value is None and dtype.hasobject:
         first = next((array.flat[0] for array in arrays if array.size), "")
         value = first[:0] if isinstance(first, str | bytes) else None
-    padded = np.zeros(
-        [len(arrays), *(most if size is None else size for size, most in zip(wanted, longest, strict=True))], dtype
-    )
+    sizes = [most if size is None else size for size, most in zip(wanted, longest, strict=True)]
+    if rank and wanted[0] is None:
+        sizes[0] += -sizes[0] % multiple_of
+    batch = np.zeros([len(arrays), *sizes], dtype)
     if value is not None or dtype.hasobject:
-        padded[...] = fill_value(value, dtype, "padding_values")
+        batch[...] = fill_value(value, dtype, "padding_values")
     for row, array in enumerate(arrays):
-        corner: Any = (row, *map(slice, array.shape), ...)
-        padded[corner] = array
-    return padded
+        corner: list[Any] = list(map(slice, array.shape))
+        if rank and side == "left":
+            corner[0] = slice(sizes[0] - len(array), None)
+        batch[row, *corner, ...] = array
+    return batch

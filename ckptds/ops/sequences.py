@@ -1,29 +1,32 @@
-"""Sources over the user's own sequences and generators."""
+"""`from_sequence`."""
 
-import sys
-from collections.abc import Callable, Generator, Iterator
-from functools import cached_property
-from itertools import islice
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ckptds.core import checks
-from ckptds.core.content import content_digest
-from ckptds.core.context import Context
-from ckptds.core.cursor import Cursor, Run
-from ckptds.core.indexing import Indexed
-from ckptds.core.layout import Kind, Snapshot
-from ckptds.core.nest import copied, map_leaves
-from ckptds.core.stacking import stack
-from ckptds.core.stage import Indices, Role, Stage, arg
-from ckptds.errors import MismatchError
+from ckptds.common import checks
+from ckptds.common.lazy import lazy
+from ckptds.elements.nest import copied, map_leaves
+from ckptds.elements.stacking import stack
+from ckptds.errors import CheckpointWarning
+from ckptds.identity.data import TABLE, identify_content
+from ckptds.kernel.chunk import Chunk
+from ckptds.kernel.context import Context
+from ckptds.kernel.data import Arguments, Data
+from ckptds.kernel.indexing import Indexed
+from ckptds.kernel.stage import Indices, Role, Stage, arg
+from ckptds.ops.tables import Table, table_of, why_no_rows
+from ckptds.ops.watching import Watch
 
 _TRANSPARENT = (list, tuple, range, str, bytes, np.ndarray)
 _FETCH = 32
 
 
 def _sequence(name: str, value: Any) -> Any:
+    if problem := why_no_rows(value):
+        raise TypeError(f"{name} {problem}")
     if not hasattr(type(value), "__len__") or not hasattr(type(value), "__getitem__"):
         raise TypeError(
             f"{name} must have len() and [i], but got a {type(value).__name__}; for a stream use from_generator"
@@ -33,49 +36,92 @@ def _sequence(name: str, value: Any) -> Any:
     return value
 
 
+class _Items(Data):
+    def identify(self, stage: "FromSequence") -> Arguments:
+        found: Arguments = {"length": stage.facts.cardinality}
+        if stage.identity is None and not self.is_opaque(stage):
+            return found | identify_content(stage.obj)
+        return found | {TABLE: [stage._table_digest]} if stage.identity is None and stage.table else found
+
+    def summary(self, stage: "FromSequence") -> list[str]:
+        return [f"{type(stage.obj).__name__} of {stage.facts.cardinality}"]
+
+    def takes_io(self, stage: "FromSequence") -> bool:
+        return stage.table is not None
+
+    def is_opaque(self, stage: "FromSequence") -> bool:
+        return not isinstance(stage.obj, _TRANSPARENT)
+
+
 class FromSequence(Indexed):
     op = "from_sequence"
+    data = _Items()
     obj: Any = arg(_sequence, Role.DATA)
     identity: Any = arg(checks.plain)
 
-    def measure(self) -> int:
+    def count_elements(self) -> int:
         return len(self.obj)
 
-    def identify(self) -> dict[str, Any]:
-        looks_inside = self.identity is None and isinstance(self.obj, _TRANSPARENT)
-        return {"length": self.cardinality} | ({"content": content_digest(self.obj)} if looks_inside else {})
+    @lazy
+    def table(self) -> Table | None:
+        return table_of(self.obj)
 
-    def summary(self) -> list[str]:
-        return [f"{type(self.obj).__name__} of {self.cardinality}"]
+    @lazy
+    def _table_digest(self) -> str:
+        return self.table.digest() if self.table else ""
 
-    def rows(self, ctx: Context, indices: Indices) -> Iterator[Any]:
-        objects = isinstance(self.obj, _TRANSPARENT)
-        listed = indices.tolist()
-        for element in self._in_blocks(listed) if self.gathers else (self.obj[index] for index in listed):
-            yield copied(element, objects=objects)
+    def fetch(self, ctx: Context, indices: Indices) -> Chunk:
+        if not self.data.is_opaque(self) and not self._bulk:
+            return Chunk(len(indices), lambda: (copied(self.obj[index]) for index in indices.tolist()))
+        watch = Watch.of(self, self.obj, ctx)
+        if not self._bulk:
+            return Chunk(len(indices), partial(self._one_by_one, watch, indices))
+        items = _Bulk(self, watch, indices.tolist())
+        return Chunk(len(indices), items.rows, items.columns)
 
-    @cached_property
-    def gathers(self) -> bool:
-        """PyTorch and Hugging Face datasets may fetch many items in one call."""
-        return callable(getattr(self.obj, "__getitems__", None))
+    def _one_by_one(self, watch: Watch, indices: Indices) -> Iterator[Any]:
+        for get, stretch in watch.phases(self.obj.__getitem__, iter(indices.tolist())):
+            for index in stretch:
+                yield copied(get(index), objects=False)
 
-    def gather(self, ctx: Context, indices: Indices) -> Any:
-        batch = stack(self._many(indices.tolist()))
-        return map_leaves(lambda leaf: copied(leaf) if leaf.dtype.hasobject else leaf, batch)
+    @lazy
+    def _bulk(self) -> bool:
+        """Tables and PyTorch's datasets may fetch many items in one call."""
+        return callable(getattr(self.table or self.obj, "__getitems__", None))
+
+
+class _Bulk:
+    """Some items of a sequence that has `__getitems__`."""
+
+    def __init__(self, stage: FromSequence, watch: Watch, indices: list[int]) -> None:
+        self.source, self.watch, self.indices = stage.table or stage.obj, watch, indices
+        self.block = stage.table.block if stage.table else _FETCH
+        self.shared = not stage.data.is_opaque(stage) or bool(stage.table and stage.table.shares_objects)
+        self.fetched: list[Any] | None = None
+
+    def columns(self) -> Any:
+        items = self._many(self.indices)
+        self.fetched = items if self.block > 1 else None  # The witness may ask for the first rows too.
+        return map_leaves(lambda leaf: copied(leaf) if leaf.dtype.hasobject else leaf, stack(items))
+
+    def rows(self) -> Iterator[Any]:
+        return (copied(item, objects=self.shared) for item in self.fetched or self._in_blocks())
 
     def _many(self, indices: list[int]) -> list[Any]:
-        items = self.obj.__getitems__(indices)
+        items = self.watch.call(self.source.__getitems__, indices)
         if not isinstance(items, list) or len(items) != len(indices):
             raise TypeError(
                 f"from_sequence: __getitems__ must return a list of {len(indices)} items, one for each index"
             )
         return items
 
-    def _in_blocks(self, indices: list[int]) -> Iterator[Any]:
-        for start in range(0, len(indices), _FETCH):
-            block = indices[start : start + _FETCH]
+    def _in_blocks(self) -> Iterator[Any]:
+        for start in range(0, len(self.indices), self.block):
+            block = self.indices[start : start + self.block]
             try:
                 items: Any = self._many(block)
+            except CheckpointWarning:  # As an error, which is about no element.
+                raise
             except Exception:
                 if len(block) == 1:
                     raise
@@ -86,53 +132,3 @@ class FromSequence(Indexed):
 def own_elements(elements: list[Any]) -> Stage:
     """A dataset of elements that an operator has collected. Their content is no part of its identity."""
     return FromSequence(elements, "window")
-
-
-def _arguments(name: str, value: Any) -> tuple[Any, ...]:
-    if not isinstance(value, tuple | list):
-        raise TypeError(f"{name} must be a tuple, but got a {type(value).__name__}")
-    return tuple(value)
-
-
-class FromGenerator(Stage):
-    op = "from_generator"
-    layout = {"index": Kind.COUNT}
-    generator: Callable[..., Any] = arg(checks.function, Role.FUNCTION)
-    args: tuple[Any, ...] = arg(checks.optional(_arguments, ()), Role.DATA)
-    identity: Any = arg(checks.plain)
-
-    def identify(self) -> dict[str, Any]:
-        return {"content": content_digest(self.args)} if self.args and self.identity is None else {}
-
-    def open(self, ctx: Context, state: Snapshot) -> Cursor[Any]:
-        return _GeneratorCursor(self, ctx, state)
-
-
-class _GeneratorCursor(Cursor[FromGenerator]):
-    source: Iterator[Any] = iter(())
-
-    def start(self, state: Snapshot) -> None:
-        self.index = 0
-        self.source = iter(self.stage.generator(*self.stage.args))
-        if state and self.skip(state) < state:
-            raise MismatchError(
-                f"cannot restore: from_generator ended after {self.index} elements, but the checkpoint had read "
-                f"{state}. The function must make the same elements each time it is called."
-            )
-
-    def run(self) -> Run:
-        for element in self.source:
-            self.index += 1
-            yield copied(element, objects=False)  # Generators often refill one buffer.
-
-    def snapshot(self) -> Snapshot:
-        return self.index
-
-    def skip(self, count: int) -> int:
-        passed = sum(1 for _ in islice(self.source, min(count, sys.maxsize)))
-        self.index += passed
-        return passed
-
-    def release(self) -> None:
-        if isinstance(self.source, Generator):
-            self.source.close()

@@ -1,79 +1,104 @@
 """The two shuffles: a permutation of indices, and a buffer over a stream."""
 
 import math
-from itertools import count as count_from
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from ckptds.core import checks
-from ckptds.core.context import Context
-from ckptds.core.cursor import END, Cursor, Run, require, saved_or
-from ckptds.core.indexing import MAX_INDEX, IndexCursor, Reindexing, why_not_indexable
-from ckptds.core.layout import Kind, Snapshot
-from ckptds.core.randomness import derive, permutation, permute
-from ckptds.core.replay import Holder
-from ckptds.core.snapshot import Held, Mark
-from ckptds.core.stage import Indices, Unary, arg
+from ckptds.common import checks
+from ckptds.common.lazy import lazy
+from ckptds.kernel.changes import (
+    REGROUPS,
+    Accepted,
+    Effect,
+    Refusal,
+    by_index,
+)
+from ckptds.kernel.chunk import Chunk
+from ckptds.kernel.context import Context
+from ckptds.kernel.cursor import END, Cursor, Run, require, saved_or
+from ckptds.kernel.facts import Facts, one_to_one, why_not_indexable
+from ckptds.kernel.indexing import MAX_INDEX, IndexCursor
+from ckptds.kernel.layout import Kind, Snapshot
+from ckptds.kernel.randomness import derive, permutation, permute
+from ckptds.kernel.replay import Holder
+from ckptds.kernel.snapshot import Held, Mark
+from ckptds.kernel.stage import Indices, Unary, arg
+from ckptds.kernel.stations import Station
 
 
 class _Shuffling(Unary):
+    is_full = False
     seed: int = arg(checks.seed)
     reshuffle_each_iteration: bool = arg(checks.optional(checks.flag, True))
 
-    def measure(self) -> int:
-        return self.input.cardinality
-
-    @property
-    def reshuffles(self) -> bool:
-        return self.reshuffle_each_iteration or self.input.reshuffles
+    @lazy
+    def facts(self) -> Facts:
+        return one_to_one(
+            self, indexable=self.is_full, reshuffles=self.reshuffle_each_iteration or self.input.facts.reshuffles
+        )
 
     def key(self, ctx: Context, *parts: Any) -> int:
         return derive("shuffle", self.seed, ctx.epoch_key if self.reshuffle_each_iteration else (), *parts)
 
 
-class FullShuffle(_Shuffling, Reindexing):
+class FullShuffle(_Shuffling):
     op = "shuffle"
     tag = "full_shuffle"
+    is_full = True
     layout = {"index": Kind.COUNT}
 
     def validate(self) -> None:
         way_out = "Give a buffer size, as in shuffle(10_000), or shuffle earlier in the pipeline."
-        if not self.input.indexable:
+        if not self.input.facts.indexable:
             raise ValueError(f"a full shuffle needs random access, but {why_not_indexable(self.input)}. {way_out}")
-        if not 0 <= self.cardinality <= MAX_INDEX:
-            raise ValueError(f"a full shuffle takes up to {MAX_INDEX} elements, but got {self.cardinality}. {way_out}")
+        if not 0 <= self.facts.cardinality <= MAX_INDEX:
+            raise ValueError(
+                f"a full shuffle takes up to {MAX_INDEX} elements, but got {self.facts.cardinality}. {way_out}"
+            )
 
     def locate(self, ctx: Context, indices: Indices) -> Indices:
-        return permute(self.key(ctx), self.cardinality, indices)
+        return permute(self.key(ctx), self.facts.cardinality, indices)
 
     def open(self, ctx: Context, state: Snapshot) -> Cursor[Any]:
         return _FullShuffleCursor(self, ctx, state)
 
+    def fetch(self, ctx: Context, indices: Indices) -> Chunk:
+        return ctx.fetch(self.input, self.locate(ctx, indices))
+
+    @classmethod
+    def bear(cls, effect: Effect, saved: Station) -> Accepted | Refusal:
+        return by_index(effect, saved, exact=(Effect.VALUES,), risky=(Effect.DOUBT,))
+
 
 class _FullShuffleCursor(IndexCursor[FullShuffle]):
-    def start(self, state: Snapshot) -> None:
-        super().start(state)
-        self.source = self.stage.input
-        self.first, self.order = 0, np.empty(0, np.int64)
+    """Works out a stretch of the order at a time, which is cheaper than doing so for each batch."""
 
-    def indices(self, start: int, stop: int, stride: int = 1) -> Indices:
+    first = 0
+    order: Indices = np.empty(0, np.int64)
+
+    def fetch(self, start: int, stop: int, stride: int = 1) -> Chunk:
         if stride > 8:
-            return self.stage.locate(self.ctx, super().indices(start, stop, stride))
-        if stop > self.first + len(self.order):
+            return super().fetch(start, stop, stride)
+        if stop > self.first + len(self.order) or start < self.first:
             ahead = min(max(stop, start + 16_384), self.length)
-            self.first, self.order = start, self.stage.locate(self.ctx, super().indices(start, ahead))
-        return self.order[start - self.first : stop - self.first : stride]
+            self.first, self.order = start, self.stage.locate(self.ctx, np.arange(start, ahead, dtype=np.int64))
+        return self.ctx.fetch(self.stage.input, self.order[start - self.first : stop - self.first : stride])
 
 
 class BufferShuffle(_Shuffling):
     op = "shuffle"
     layout = {"before": Kind.COUNT, "emitted": Kind.COUNT, "input": Kind.HELD}
+    bears = REGROUPS
     buffer_size: int = arg(checks.positive)
 
     def open(self, ctx: Context, state: Snapshot) -> Cursor[Any]:
         return _BufferCursor(self, ctx, state)
+
+    @classmethod
+    def bear(cls, effect: Effect, saved: Station) -> Accepted | Refusal:
+        return super().bear(Effect.SHAPES if effect is Effect.SHAPE and saved.holds else effect, saved)
 
 
 class _BufferCursor(Holder[BufferShuffle]):
@@ -170,9 +195,10 @@ class _BufferCursor(Holder[BufferShuffle]):
                 self._mark(number)
             stop = min((number + 1) * span + 1, self.emitted + 4096)
             hole, *slots = self._slots(self.emitted - 1, stop).tolist()
-            for slot, buffer[hole], self.emitted in zip(slots, self.input.elements, count_from(self.emitted + 1)):  # noqa: B020
+            for slot, element in zip(slots, self.input.elements, strict=False):
+                buffer[hole], hole = element, slot
                 self.count += 1
-                hole = slot
+                self.emitted += 1
                 yield buffer[slot]
             self.ended = self.emitted < stop
         if self.drain is None:
@@ -184,10 +210,13 @@ class _BufferCursor(Holder[BufferShuffle]):
             yield element
 
     def snapshot(self) -> Snapshot:
+        if self.emitted and not self.ended:  # The usual case, with no calls to spare.
+            mark = self.marks[self.emitted // (2 * self.size) - 1]
+            return self.before, self.emitted, Held(self.count, False, None, (mark,), self.input.snapshot())
         total = self.count - self.before
-        if not self.emitted or (self.ended and self.emitted == total):
+        if self.emitted in (0, total):
             return self.count, 0, self.held(())
-        steps = min(self.emitted, self._last_step(total)) if self.ended else self.emitted
+        steps = min(self.emitted, self._last_step(total))
         return self.before, self.emitted, self.held((self.marks[self._oldest_round(steps)],))
 
     # Jumping, for `advance` and for restores. Only the inputs that are still in the buffer afterwards are read.
@@ -207,7 +236,7 @@ class _BufferCursor(Holder[BufferShuffle]):
             else:  # The input ended sooner than planned, so other elements are left over.
                 self.marks = marks
                 self.rewind(marks[min(marks)])
-                if not self._jump(target, total) or self.read() is not END:
+                if not self._jump(target, total) or self.pull() is not END:
                     raise self.astray()
         return self.emitted - first
 
@@ -235,8 +264,10 @@ class _BufferCursor(Holder[BufferShuffle]):
             if self.count < stop:
                 offsets = occupants[slots] - (self.count - origin)
                 chosen = (offsets >= 0) & (offsets < stop - self.count)
-                elements = self.read_at(offsets[chosen].tolist(), stop - self.count)
-                if self.ended:
+                elements = self.input.read(stop - self.count, offsets[chosen].tolist())
+                self.count += elements.span
+                if self.count < stop:
+                    self.ended = True
                     return False
                 for slot, element in zip(slots[chosen].tolist(), elements, strict=True):
                     self.buffer[slot] = element

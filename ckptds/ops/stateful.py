@@ -1,23 +1,24 @@
 """`from_stateful`: another library's iterator as a source."""
 
 import copy
-import sys
+import warnings
 import weakref
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from ckptds.core import checks
-from ckptds.core.context import Context
-from ckptds.core.cursor import END, Cursor, Run, saved_or
-from ckptds.core.extras import require_extra
-from ckptds.core.foreign import Stateful
-from ckptds.core.layout import Kind, Snapshot
-from ckptds.core.nest import copied, is_structure, is_torch_tensor, like
-from ckptds.core.snapshot import Foreign
-from ckptds.core.stage import Role, Stage, arg
-from ckptds.errors import CorruptBlobError, MismatchError, NotSerializableError
+from ckptds.common import checks
+from ckptds.common.foreign import Stateful
+from ckptds.common.lazy import lazy
+from ckptds.elements.nest import copied, is_structure, is_torch_tensor, like
+from ckptds.elements.tensors import frozen_tensor, is_frozen_tensor, thawed_tensor
+from ckptds.errors import CheckpointWarning, MismatchError, NotSerializableError
+from ckptds.kernel.context import Context
+from ckptds.kernel.cursor import END, Cursor, Run, saved_or
+from ckptds.kernel.layout import Kind, Snapshot
+from ckptds.kernel.snapshot import Foreign
+from ckptds.kernel.stage import Role, Stage, arg
+from ckptds.kernel.witness import CannotCheckError, Recorder
+from ckptds.ops.spares import Spares
 
 _TAKEN: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 """The live objects that factories have made. One that is handed over again would go on from where it was left."""
@@ -35,13 +36,37 @@ class FromStateful(Stage):
     def portable(self) -> dict[str, Any]:
         raise NotSerializableError("a foreign iterator belongs to one process. Save a plain state, and rebuild it.")
 
-    def make(self) -> Stateful:
+    @lazy
+    def epochs(self) -> set[tuple[int, ...]]:
+        """The first two epochs in which the stage has been opened."""
+        return set()
+
+    def begin(self, ctx: Context, state: Snapshot) -> Stateful:
+        spares = Spares.of(ctx)
+        if spares.wants(self, ctx):  # The first is for the real run, in case the factory can give no second.
+            spares.leave(self, ctx, self.make(ctx))
+        source: Stateful = spares.take(self, ctx, state) or self.make(ctx)
+        if len(self.epochs) < 2 and not Recorder.of(ctx).is_check:
+            self.epochs.add(ctx.epoch_key)
+            if len(self.epochs) == 2 and _is_at_its_first_epoch(source.made):
+                warnings.warn(
+                    f"from_stateful: its {type(source.made).__name__} has set_epoch, but is made anew at epoch 0 for "
+                    "every pass, so a shuffle in it gives the same order each time. Use Dataset.by_epoch(lambda epoch: "
+                    "Dataset.from_stateful(lambda: make(epoch))), with a make that calls set_epoch(epoch).",
+                    CheckpointWarning,
+                    stacklevel=2,
+                )
+        return source
+
+    def make(self, ctx: Context) -> Stateful:
         made = self.factory()
         try:
             source = Stateful(made)
         except TypeError as error:
             raise TypeError(f"from_stateful: {error}. For a plain iterable use from_generator.") from error
         if _TAKEN.get(id(source.owner)) is source.owner:
+            if Recorder.of(ctx).is_check:
+                raise CannotCheckError
             raise ValueError(
                 f"from_stateful: the factory must make a new {type(source.owner).__name__} at each call, but returned "
                 "one that has been used. Build it inside the function."
@@ -49,6 +74,12 @@ class FromStateful(Stage):
         if type(source.owner).__weakrefoffset__:
             _TAKEN[id(source.owner)] = source.owner
         return source
+
+
+def _is_at_its_first_epoch(made: Any) -> bool:
+    """Whether the object, or the dataset or the sampler of a loader, has `set_epoch` and has not been given one."""
+    holders = [made, *(getattr(made, "__dict__", {}).get(name) for name in ("dataset", "sampler"))]
+    return any(hasattr(type(each), "set_epoch") and not getattr(each, "epoch", 0) for each in holders)
 
 
 class _StatefulCursor(Cursor[FromStateful]):
@@ -62,13 +93,14 @@ class _StatefulCursor(Cursor[FromStateful]):
 
     def start(self, state: Snapshot) -> None:
         self.index, self.state = saved_or(state, 0, Foreign.of("from_stateful", None))
-        self.source = self.stage.make()
+        self.source = self.stage.begin(self.ctx, state)
         if self.index:
             self.source.set_state(_rebuilt(self.state.get(), _thawed))
             if next(self.source, END) is END:
                 raise MismatchError(
                     f"cannot restore: from_stateful's iterator has ended before element {self.index - 1}, which the "
-                    "checkpoint had read. Its data has changed, or its own state methods lose elements."
+                    "checkpoint had read. Its data has changed, or its own state methods lose elements. Bring back "
+                    "the data, or get there without those methods: advance a new iterator to the saved position."
                 )
 
     def run(self) -> Run:
@@ -89,15 +121,6 @@ class _StatefulCursor(Cursor[FromStateful]):
             self.source.close()
 
 
-class TorchTensor(NamedTuple):
-    """A tensor in a foreign state, such as a generator's, in a form that the codec takes."""
-
-    dtype: str
-    device: str
-    shape: tuple[int, ...]
-    data: Any
-
-
 def _rebuilt(value: Any, leaf: Callable[[Any], Any]) -> Any:
     """New containers of the same types, around `leaf` of everything else."""
     if isinstance(value, dict):
@@ -107,14 +130,9 @@ def _rebuilt(value: Any, leaf: Callable[[Any], Any]) -> Any:
         return new
     if type(value) is list:
         return [_rebuilt(item, leaf) for item in value]
-    if is_structure(value) and not _is_frozen_tensor(value):
+    if is_structure(value) and not is_frozen_tensor(value):
         return like(value, [_rebuilt(item, leaf) for item in value])
     return leaf(value)
-
-
-def _is_frozen_tensor(value: Any) -> bool:
-    """By name, since a named tuple comes out of a blob with a class of its own."""
-    return type(value).__name__ == TorchTensor.__name__ and getattr(value, "_fields", None) == TorchTensor._fields
 
 
 def _detached(value: Any) -> Any:
@@ -125,25 +143,8 @@ def _detached(value: Any) -> Any:
 
 
 def _frozen(value: Any) -> Any:
-    if not is_torch_tensor(value):
-        return _detached(value)
-    torch = sys.modules["torch"]
-    flat = torch.empty(value.numel(), dtype=value.dtype).copy_(value.detach().reshape(-1))
-    data = flat.view(torch.uint8).numpy() if value.numel() else np.empty(0, np.uint8)
-    return TorchTensor(str(value.dtype).removeprefix("torch."), value.device.type, tuple(value.shape), data)
+    return frozen_tensor(value) if is_torch_tensor(value) else _detached(value)
 
 
 def _thawed(value: Any) -> Any:
-    if not _is_frozen_tensor(value):
-        return _detached(value)
-    torch = require_extra("torch", "torch", "a foreign state that holds a tensor")
-    try:
-        dtype = vars(torch)[value.dtype]
-        if not isinstance(dtype, torch.dtype):
-            raise TypeError
-        data = torch.from_numpy(value.data.copy())
-        tensor = (data.view(dtype) if len(data) else torch.empty(0, dtype=dtype)).reshape(value.shape)
-        device = torch.device(value.device)
-    except (KeyError, TypeError, ValueError, AttributeError, RuntimeError):
-        raise CorruptBlobError("cannot restore: a tensor in the state of from_stateful is malformed.") from None
-    return tensor.to(device)
+    return thawed_tensor(value) if is_frozen_tensor(value) else _detached(value)

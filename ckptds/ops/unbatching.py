@@ -1,16 +1,23 @@
 """`unbatch` and `rebatch`."""
 
-from functools import cached_property
-from itertools import count as count_from
+from functools import partial
 from typing import Any
 
-from ckptds.core.context import Context
-from ckptds.core.cursor import END, Cursor, Run, require, saved_or
-from ckptds.core.layout import Kind, Snapshot
-from ckptds.core.nest import leaves_of
-from ckptds.core.replay import Holder
-from ckptds.core.stacking import cut, is_numeric, row_count, rows_of
-from ckptds.core.stage import Stage, Unary
+from ckptds.common.lazy import lazy
+from ckptds.elements.nest import leaves_of
+from ckptds.elements.stacking import cut, is_numeric, row_count, rows_of
+from ckptds.kernel.changes import (
+    BY_VALUE,
+    REGROUPS_BY_VALUE,
+    RESHAPES,
+)
+from ckptds.kernel.chunk import Chunk, Keep, kept_within
+from ckptds.kernel.context import Context
+from ckptds.kernel.cursor import END, Cursor, Run, require, saved_or
+from ckptds.kernel.facts import Facts
+from ckptds.kernel.layout import Kind, Snapshot
+from ckptds.kernel.replay import Holder
+from ckptds.kernel.stage import Stage, Unary
 from ckptds.ops.batching import Batching
 
 _LAYOUT = {"row": Kind.COUNT, "input": Kind.HELD}
@@ -19,10 +26,11 @@ _LAYOUT = {"row": Kind.COUNT, "input": Kind.HELD}
 class Unbatch(Unary):
     op = "unbatch"
     layout = _LAYOUT
+    bears = BY_VALUE | RESHAPES
 
-    @property
-    def batched(self) -> bool:
-        return False
+    @lazy
+    def facts(self) -> Facts:
+        return Facts(self, batched=False)
 
     def open(self, ctx: Context, state: Snapshot) -> Cursor[Any]:
         return _UnbatchCursor(self, ctx, state)
@@ -31,8 +39,9 @@ class Unbatch(Unary):
 class Rebatch(Batching):
     op = "rebatch"
     layout = {"rows": Kind.COUNT, "unbatch": _LAYOUT}
+    bears = REGROUPS_BY_VALUE | RESHAPES
 
-    @cached_property
+    @lazy
     def source(self) -> Stage:
         return Unbatch(self.input)
 
@@ -58,15 +67,15 @@ class _UnbatchCursor(Holder[Unbatch]):
 
     def _refill(self) -> bool:
         while self.row == self.size:
-            if (batch := self.read()) is END:
+            if (batch := self.pull()) is END:
                 return False
             self._hold(batch)
         return True
 
     def run(self) -> Run:
         while self._refill():
-            rows = rows_of(self.batch, range(self.row, self.size))
-            for element, self.row in zip(rows, count_from(self.row + 1)):  # noqa: B020
+            for element in rows_of(self.batch, range(self.row, self.size)):
+                self.row += 1
                 yield element
 
     def snapshot(self) -> Snapshot:
@@ -81,12 +90,16 @@ class _UnbatchCursor(Holder[Unbatch]):
             left -= passed
         return count - left
 
-    def stackable(self) -> int:
-        left = self.size - self.row
-        return left if left and all(is_numeric(leaf) for _, leaf in leaves_of(self.batch)) else 0
-
-    def stack(self, count: int, stride: int) -> Any:
+    def read(self, count: int, keep: Keep = None) -> Chunk:
+        batch, first = self.batch, self.row
+        kept = kept_within(keep, 0, count)
+        if first + count > self.size or not isinstance(kept, range) or not kept:
+            return super().read(count, keep)
         self.restart()
-        start = self.row
-        self.row += (count - 1) * stride + 1
-        return cut(self.batch, slice(start, self.row, stride))
+        self.row += count
+        rows = range(first + kept.start, first + kept.stop, kept.step)
+        chunk = Chunk(len(rows), partial(rows_of, batch, rows))
+        if all(is_numeric(leaf) for _, leaf in leaves_of(batch)):
+            chunk.columns = partial(cut, batch, slice(rows.start, rows.stop, rows.step))
+        chunk.span = count
+        return chunk

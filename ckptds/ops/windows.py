@@ -4,20 +4,26 @@ from collections import deque
 from itertools import islice
 from typing import Any
 
-from ckptds.core import checks
-from ckptds.core.context import Context
-from ckptds.core.cursor import END, Cursor, Run, require, saved_or
-from ckptds.core.layout import Kind, Snapshot
-from ckptds.core.nest import map_columns
-from ckptds.core.replay import Holder
-from ckptds.core.snapshot import Mark
-from ckptds.core.stage import Unary, arg
+from ckptds.common import checks
+from ckptds.common.lazy import lazy
+from ckptds.elements.nest import map_columns
+from ckptds.kernel.changes import (
+    REGROUPS,
+)
+from ckptds.kernel.context import Context
+from ckptds.kernel.cursor import END, Cursor, Run, require, saved_or
+from ckptds.kernel.facts import Facts
+from ckptds.kernel.layout import Kind, Snapshot
+from ckptds.kernel.replay import Holder
+from ckptds.kernel.snapshot import Mark
+from ckptds.kernel.stage import Unary, arg
 from ckptds.ops.sequences import own_elements
 
 
 class Window(Unary):
     op = "window"
     layout = {"first": Kind.COUNT, "input": Kind.HELD}
+    bears = REGROUPS
     size: int = arg(checks.positive)
     shift: int = arg(checks.positive)
     stride: int = arg(checks.positive)
@@ -31,13 +37,13 @@ class Window(Unary):
     def windows_in(self, length: int) -> int:
         return max((length - (self.span if self.drop_remainder else 1)) // self.shift + 1, 0)
 
-    def measure(self) -> int:
-        length = self.input.cardinality
-        return length if length < 0 else self.windows_in(length)
+    @lazy
+    def facts(self) -> Facts:
+        def cardinality() -> int:
+            length = self.input.facts.cardinality
+            return length if length < 0 else self.windows_in(length)
 
-    @property
-    def batched(self) -> bool:
-        return False
+        return Facts(self, cardinality=cardinality, batched=False)
 
     def open(self, ctx: Context, state: Snapshot) -> Cursor[Any]:
         return _WindowCursor(self, ctx, state)
@@ -60,7 +66,7 @@ class _WindowCursor(Holder[Window]):
             self.first = max(self.first, self.count)
 
     def _read_until(self, stop: int) -> None:
-        while self.count < stop and (element := self.read()) is not END:
+        while self.count < stop and (element := self.pull()) is not END:
             self.buffer.append((element, self.mark))
 
     def _move_to(self, first: int) -> None:

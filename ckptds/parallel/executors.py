@@ -1,28 +1,44 @@
-"""Requests through an executor that belongs to the user. It is never shut down, and may or may not pickle."""
+"""A pool over an executor that belongs to the user. That is never shut down, and may or may not pickle."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future
 from queue import SimpleQueue
 from typing import Any
 
+from ckptds.parallel.failures import TransportError
 from ckptds.parallel.pickling import Packet
-from ckptds.parallel.requests import Request, TransportError, answer
-from ckptds.parallel.threads import Crew
+from ckptds.parallel.pool import Pool, Pools, T
+from ckptds.parallel.requests import Program, Request, answer
 
 
-def exchange(executor: Executor, crew: Crew, request: Request) -> Packet | tuple[Any]:
-    errand = _Errand(request)
-    done: SimpleQueue[Future[Any]] = SimpleQueue()
-    executor.submit(errand).add_done_callback(done.put)
-    reply: Packet | tuple[Any] = crew.take(done).result()
-    if errand.error is not None:
-        raise errand.error
-    return reply
+class ExecutorPool(Pool):
+    def __init__(self, pools: Pools, count: int, executor: Executor) -> None:
+        super().__init__(pools, count)
+        self._executor = executor
+        self._program = Program(local=False)
+
+    def call(self, name: str, function: Callable[..., T], *arguments: Any, shared: Sequence[Any] = ()) -> tuple[T, int]:
+        self.pools.check()
+        return Request(name, function, arguments, shared, self._program).send(self._exchange)
+
+    def rest(self) -> None:
+        self._program.refresh()
+        super().rest()
+
+    def _exchange(self, request: Request) -> Packet | tuple[Any]:
+        submitted = _Submitted(request)
+        done: SimpleQueue[Future[Any]] = SimpleQueue()
+        self._executor.submit(submitted).add_done_callback(done.put)
+        reply: Packet | tuple[Any] = self.pools.take(done).result()
+        if submitted.error is not None:
+            raise submitted.error
+        return reply
 
 
-class _Errand:
+class _Submitted:
     """Makes the call itself if the executor runs it in this process, and turns into a packet if it is pickled."""
 
     error: TransportError | None = None
@@ -45,7 +61,7 @@ class _Errand:
 
 
 class _Ckptds:
-    """An errand that has travelled. Executors show this name for its task."""
+    """A request that has travelled. Executors show this name for its task."""
 
     def __init__(self, packet: Packet | None, nonce: bytes) -> None:
         self._packet = packet

@@ -1,4 +1,4 @@
-"""A worker process as its parent sees it: started when first needed, and again whenever it has died.
+"""A pool whose threads drive worker processes, which are started when first needed and replaced when they die.
 
 A worker is a new interpreter, so it shares no lock with the parent's threads and never runs the main script. It leads
 its own process group, which the terminal's Ctrl-C and a launcher's SIGTERM to the parent's group do not reach.
@@ -6,6 +6,7 @@ its own process group, which the terminal's Ctrl-C and a launcher's SIGTERM to t
 
 from __future__ import annotations
 
+import faulthandler
 import math
 import os
 import signal
@@ -15,34 +16,134 @@ import sys
 import threading
 import time
 import weakref
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from typing import Any
 
-from ckptds.core.context import log
-from ckptds.parallel.channel import Channel, new_block
+from ckptds.common.messages import log
+from ckptds.errors import WorkerError
+from ckptds.parallel import channel
+from ckptds.parallel.failures import WorkerDied
 from ckptds.parallel.pickling import Packet
-from ckptds.parallel.requests import Request, WorkerError
-from ckptds.parallel.threads import GRACE, POLL, Abandoned, Crew, current
+from ckptds.parallel.pool import GRACE, POLL, Abandoned, Pool, Pools, T, current
+from ckptds.parallel.requests import Program, Request
+from ckptds.parallel.segments import new_memory
 
-STRIKES = 3
-"""How many workers one element may kill, when it is all that they work on, before it is blamed."""
 _FAILED_STARTS = 5
 UNWANTED = 5.0
 """How long, in seconds, a worker may go on with work that nobody wants any more, before it is taken to be stuck."""
 _BOOT = "import sys; sys.path[:] = sys.argv[1:]; del sys.argv[1:]; from ckptds.parallel.child import main; main{}"
+_FLAGS = {
+    "optimize": "O",
+    "dont_write_bytecode": "B",
+    "no_site": "S",
+    "no_user_site": "s",
+    "ignore_environment": "E",
+    "isolated": "I",
+    "safe_path": "P",
+    "bytes_warning": "b",
+}
 
 
-class WorkerDied(WorkerError):
-    """The worker died before it had answered. The message says how."""
+class ProcessPool(Pool):
+    """`call` takes an idle worker or starts one, so there are never more workers than threads."""
+
+    deaths = 0
+    """How many workers have been lost, with whatever they held."""
+
+    def __init__(self, pools: Pools, count: int, program: Program | None = None) -> None:
+        super().__init__(pools, count)
+        self.program = program or Program(local=True)
+        self.workers: set[_Worker] = set()
+        self._idle: list[_Worker] = []
+
+    def call(self, name: str, function: Callable[..., T], *arguments: Any, shared: Sequence[Any] = ()) -> tuple[T, int]:
+        self.pools.check()
+        return Request(name, function, arguments, shared, self.program).send(self._exchange)
+
+    def _exchange(self, request: Request) -> Packet:
+        packet = request.pack()
+        try:
+            worker = self._idle.pop()
+        except IndexError:
+            worker = self._start(request.name)
+        worker.wanted_at = time.monotonic()
+        try:
+            worker.channel.send(packet)
+            reply = worker.channel.receive()
+        except (EOFError, ConnectionError):
+            how = self._bury(worker)
+            log.warning("worker %d of %s %s; replacing it and redoing its work", worker.process.pid, request.name, how)
+            raise WorkerDied(how) from None
+        except BaseException:  # It may be in the middle of a packet.
+            worker.kill()
+            self._bury(worker)
+            raise
+        self._idle.append(worker)
+        if self.pools.closed.is_set():
+            self.reap()
+        return reply
+
+    def _start(self, name: str) -> _Worker:
+        for _ in range(_FAILED_STARTS):
+            self.pools.check()
+            try:
+                worker = _Worker(self.pools)
+            except OSError as error:
+                raise WorkerError(
+                    f"{name} cannot start a worker: {error}. Ask for fewer workers, or use executor='thread'."
+                ) from error
+            self.workers.add(worker)
+            try:
+                worker.channel.receive()
+                return worker
+            except (EOFError, ConnectionError):
+                how = self._bury(worker)
+            log.warning("worker %d of %s %s while starting; replacing it", worker.process.pid, name, how)
+        raise WorkerError(
+            f"{name} cannot start a worker: {_FAILED_STARTS} in a row ended at once, and the last {how}. "
+            f"Check that {sys.executable} can import ckptds, or use executor='thread'."
+        )
+
+    def _bury(self, worker: _Worker) -> str:
+        """Clear up after a worker that has stopped answering, and say how it ended."""
+        self.deaths += 1
+        if self.pools.closed.is_set():
+            worker.kill()
+        how = worker.reap()
+        self._end(worker)
+        if self.pools.closed.is_set():
+            raise ValueError("the iterator is closed") from None
+        return how
+
+    def _end(self, worker: _Worker) -> None:
+        worker.kill()
+        worker.reap()
+        worker.disconnect()
+        self.workers.discard(worker)
+
+    def rest(self) -> None:
+        self.program.refresh()
+        super().rest()
+
+    def kill(self) -> None:
+        for worker in list(self.workers):
+            worker.kill()
+
+    def reap(self) -> None:
+        with suppress(IndexError):  # A thread that is talking to a worker finds it dead, and buries it.
+            while True:
+                self._end(self._idle.pop())
 
 
-class _Child:
-    """One life of a worker."""
+class _Worker:
+    """One worker process, as its parent sees it."""
 
     wanted_at = math.inf
     """When the request in progress was last known to be wanted."""
 
-    def __init__(self, crew: Crew) -> None:
-        self._crew = crew
+    def __init__(self, pools: Pools) -> None:
+        self._pools = pools
         with _starting, ExitStack() as theirs, ExitStack() as ours:
             link, their_link = socket.socketpair()
             ours.enter_context(link).settimeout(POLL)
@@ -50,15 +151,14 @@ class _Child:
             their_lifeline, lifeline = os.pipe()
             theirs.callback(os.close, their_lifeline)
             self._lifeline = ours.enter_context(open(lifeline, "wb", buffering=0))
-            block = new_block()
+            block = new_memory(channel.BLOCK_BYTES)
             if block is not None:
                 theirs.callback(os.close, block)
-            self.channel = Channel(link, block, self._waiting)
-            _children.add(self)
+            self.channel = channel.Channel(link, block, self._waiting, parent=True)
+            _workers.add(self)
             descriptors = their_link.fileno(), their_lifeline, block
-            flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
             self.process = subprocess.Popen(
-                [sys.executable, *flags, "-c", _BOOT.format(descriptors), *map(str, sys.path)],
+                [sys.executable, *_interpreter_options(), "-c", _BOOT.format(descriptors), *map(str, sys.path)],
                 stdin=subprocess.DEVNULL,
                 pass_fds=[each for each in descriptors if each is not None],
                 process_group=0,
@@ -66,9 +166,9 @@ class _Child:
             ours.pop_all()
 
     def _waiting(self) -> None:
-        if self._crew.closed.is_set() or self.process.poll() is not None:  # Its own children may hold the socket open.
+        if self._pools.closed.is_set() or self.process.poll() is not None:  # Its own children may hold the socket open.
             raise EOFError
-        if current.task is not None and current.task.closed:
+        if current.job is not None and current.job.closed:
             if time.monotonic() > self.wanted_at + UNWANTED:
                 raise Abandoned
         elif self.wanted_at != math.inf:
@@ -95,105 +195,29 @@ class _Child:
         self._lifeline.close()
 
 
-_children: weakref.WeakSet[_Child] = weakref.WeakSet()
+def _interpreter_options() -> list[str]:
+    """Those of this interpreter that change what a function does or shows."""
+    flags = sys.flags
+    options = [f"-{letter * count}" for name, letter in _FLAGS.items() if (count := int(getattr(flags, name)))]
+    options += [f"-W{each}" for each in sys.warnoptions]
+    options += [f"-Xutf8={flags.utf8_mode}", f"-Xint_max_str_digits={sys.get_int_max_str_digits()}"]
+    return options + ["-Xdev"] * flags.dev_mode + ["-Xfaulthandler"] * faulthandler.is_enabled()
+
+
+_workers: weakref.WeakSet[_Worker] = weakref.WeakSet()
 _starting = threading.RLock()
 """Keeps a fork from inheriting descriptors that `_disown` does not know yet."""
 
 
 def _disown() -> None:
     """A fork must not keep its parent's workers alive."""
-    for child in list(_children):
-        child.disconnect()
-    _children.clear()
-    _starting._at_fork_reinit()  # type: ignore[attr-defined]
+    global _starting
+    _starting = threading.RLock()
+    for worker in list(_workers):
+        worker.disconnect()
+    _workers.clear()
 
 
-os.register_at_fork(before=_starting.acquire, after_in_parent=_starting.release, after_in_child=_disown)
-
-
-class WorkerProcess:
-    """`exchange` is for one thread at a time. `kill` and `close` are for any, once the crew is closed."""
-
-    deaths = 0
-    _child: _Child | None = None
-
-    def __init__(self, crew: Crew) -> None:
-        self._crew = crew
-        self._talking = threading.Lock()
-        crew.processes.append(self)
-
-    @property
-    def running(self) -> bool:
-        return self._child is not None
-
-    def exchange(self, request: Request) -> Packet:
-        packet = request.pack()
-        try:
-            return self._exchange(packet, request.name)
-        finally:
-            if self._crew.closed.is_set():
-                self.close()
-
-    def _exchange(self, packet: Packet, name: str) -> Packet:
-        with self._talking:
-            child = self._child or self._start(name)
-            child.wanted_at = time.monotonic()
-            try:
-                child.channel.send(packet)
-                return child.channel.receive()
-            except (EOFError, ConnectionError):
-                how = self._bury(child)
-            except BaseException:  # It may be in the middle of a packet.
-                child.kill()
-                self._bury(child)
-                raise
-        log.warning("worker %d of %s %s; replacing it and redoing its work", child.process.pid, name, how)
-        raise WorkerDied(how)
-
-    def _start(self, name: str) -> _Child:
-        for _ in range(_FAILED_STARTS):
-            self._crew.check()
-            try:
-                child = self._child = _Child(self._crew)
-            except OSError as error:
-                raise WorkerError(
-                    f"{name} cannot start a worker: {error}. Ask for fewer workers, or use executor='thread'."
-                ) from error
-            try:
-                child.channel.receive()
-                return child
-            except (EOFError, ConnectionError):
-                how = self._bury(child)
-            log.warning("worker %d of %s %s while starting; replacing it", child.process.pid, name, how)
-        raise WorkerError(
-            f"{name} cannot start a worker: {_FAILED_STARTS} in a row ended at once, and the last {how}. "
-            f"Check that {sys.executable} can import ckptds, or use executor='thread'."
-        )
-
-    def _bury(self, child: _Child) -> str:
-        self._child = None
-        self.deaths += 1
-        if self._crew.closed.is_set():
-            child.kill()
-        how = child.reap()
-        child.kill()
-        child.reap()
-        child.disconnect()
-        if self._crew.closed.is_set():
-            raise ValueError("the iterator is closed") from None
-        return how
-
-    def kill(self) -> None:
-        if child := self._child:
-            child.kill()
-
-    def close(self) -> None:
-        if self._talking.acquire(False):  # Otherwise the thread that is talking finds the worker dead.
-            try:
-                child, self._child = self._child, None
-                if child:
-                    child.kill()
-                    child.reap()
-                    child.disconnect()
-            finally:
-                self._talking.release()
+os.register_at_fork(
+    before=lambda: _starting.acquire(), after_in_parent=lambda: _starting.release(), after_in_child=_disown
+)

@@ -1,16 +1,22 @@
-"""Calling one of this package's functions in a worker, over any way of swapping packets."""
+"""Calling one of this package's functions in another process: the request, and the worker's answer."""
 
 from __future__ import annotations
 
-import logging
-from collections import deque
-from collections.abc import Callable, Iterable
+import threading
+import warnings
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
 
-from ckptds.core.context import log
-from ckptds.parallel.ahead import Failure
-from ckptds.parallel.pickling import MissingParcel, Packet, Parcel, Recent, dump, load
+from ckptds.common.messages import log
+from ckptds.errors import CheckpointWarning
+from ckptds.parallel.failures import Failure, TransportError
+from ckptds.parallel.module_globals import ModuleGlobals
+from ckptds.parallel.pickling import Missing, Packet, Pickled, Recent, dump, load
+
+WARNING = -1
+"""In place of a log line's level: the line is a `CheckpointWarning`."""
+_REFRESHED_BYTES = 64 << 20
 
 _WAY_OUT = {
     "function": (
@@ -22,59 +28,88 @@ _WAY_OUT = {
 }
 
 
-class WorkerError(RuntimeError):
-    """Workers could not do what a serial run would have done. It says nothing about the element itself."""
+class Program:
+    """The user's functions, and the module globals that they read, as a stage's workers are sent them.
 
+    `local` workers are on this machine.
+    """
 
-class TransportError(WorkerError):
-    """Something did not survive pickling."""
+    def __init__(self, *, local: bool) -> None:
+        self.local = local
+        self.globals = ModuleGlobals()
+        self.lock = threading.Lock()
+        """Guards `globals`."""
+        self._functions = Recent()
+
+    def pickled(self, function: Any) -> Pickled:
+        pickled: Pickled = self._functions.get(id(function), partial(Pickled, function, self.local))
+        return pickled
+
+    def refresh(self) -> None:
+        """Between epochs: look at everything again, unless it is large. Only what has changed is sent again."""
+        self._functions.forget(lambda pickled: len(pickled.body) < _REFRESHED_BYTES)
+        if self.globals.size < _REFRESHED_BYTES:
+            self.globals = ModuleGlobals()
 
 
 class Request:
-    """`function(*arguments)` for the stage `name`.
-
-    `shared` are the user's functions in the arguments. They are pickled once, into `parcels`, and a worker keeps them.
-    """
+    """The arguments of `Pool.call`."""
 
     def __init__(
-        self, name: str, function: Callable[..., Any], arguments: Any, shared: Iterable[Any], parcels: Recent
+        self, name: str, function: Callable[..., Any], arguments: Any, shared: Sequence[Any], program: Program
     ) -> None:
         self.name = name
         self.function = function
         self.arguments = arguments
-        self.bytes_sent = 0
         self._shared = shared
-        self._parcels = parcels
-        self._enclose: set[bytes] = set()
+        self._program = program
+        self._enclose: set[Hashable] = set()
+        self._size = 0
 
     def pack(self) -> Packet:
+        program, found = self._program, self._program.globals
         try:
-            parcels = {id(each): self._parcels.get(id(each), partial(Parcel, each)) for each in self._shared}
+            shared = {id(each): program.pickled(each) for each in self._shared}
+            with program.lock:
+                found.follow(each for pickled in shared.values() for each in pickled.reached)
+                listing, bodies = found.listing, found.bodies(self._enclose, local=program.local)
+            if listing:
+                shared[id(listing)] = program.pickled(listing)
         except Exception as error:
             raise self._cannot("function", error) from error
         try:
-            packet = dump((self.function, self.arguments), parcels=parcels, enclose=self._enclose)
+            message = listing, bodies, self.function, self.arguments
+            packet = dump(message, local=program.local, shared=shared, enclose=self._enclose)
         except Exception as error:
             raise self._cannot("input", error) from error
-        self.bytes_sent = packet.size
+        with program.lock:
+            found.follow(packet.reached)
+        if found.listing is not listing:  # The inputs have brought code of their own.
+            return self.pack()
+        self._size = packet.size
         return packet
 
-    def send(self, exchange: Callable[[Request], Packet | tuple[Any]]) -> Any:
-        """`exchange` returns what `answer` makes of `pack()`, or the result in a tuple if it made the call itself."""
+    def send(self, exchange: Callable[[Request], Packet | tuple[Any]]) -> tuple[Any, int]:
+        """The result, and how many bytes travelled.
+
+        `exchange` returns what `answer` makes of `pack()`, or the result in a tuple if it made the call itself.
+        """
         packet = exchange(self)
         if not isinstance(packet, Packet):
-            return packet[0]
-        self.bytes_sent += packet.size
+            return packet[0], 0
         try:
             status, value, lines = load(packet)
         except Exception as error:
             raise self._cannot("result", error) from error
         for level, line in lines:
-            log.log(level, "%s", line)
+            if level == WARNING:
+                warnings.warn(line, CheckpointWarning, stacklevel=1)
+            else:
+                log.log(level, "%s", line)
         if status == "done":
-            return value
+            return value, self._size + packet.size
         if status == "missing":
-            self._enclose.add(value)
+            self._enclose.update(value)
             return self.send(exchange)
         if status == "raised":
             raise value.error
@@ -87,30 +122,18 @@ class Request:
         )
 
 
-class Logbook(logging.Handler):
-    """Keeps a worker's log lines for its parent."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._lines: deque[tuple[int, str]] = deque()
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self._lines.append((record.levelno, self.format(record)))
-
-    def take(self) -> list[tuple[int, str]]:
-        return [self._lines.popleft() for _ in range(len(self._lines))]
-
-
 def answer(packet: Packet, logged: Callable[[], list[tuple[int, str]]] = list) -> Packet:
     """The worker's side."""
     doing = "input"
     try:
-        function, arguments = load(packet)
+        listing, bodies, function, arguments = load(packet)
+        if listing:
+            listing.apply(bodies)
         doing = "raised"
         result = function(*arguments)
         doing = "result"
         return dump(("done", result, logged()), reply=True)
-    except MissingParcel as missing:
-        return dump(("missing", missing.args[0], []))
+    except Missing as missing:
+        return dump(("missing", missing.args, []))
     except BaseException as error:
         return dump((doing, Failure(error), logged()), reply=True)

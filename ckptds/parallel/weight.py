@@ -9,12 +9,15 @@ _STREAM_BYTES = 4 << 20
 
 def weigh(value: Any, depth: int = 4) -> int:
     """Roughly how many bytes `value` holds. At least 1."""
-    if isinstance(value, str | bytes | bytearray):
+    if issubclass(type(value), str | bytes | bytearray):
         return len(value) + 1
-    if isinstance(value, tuple | list | dict) and value and depth:
+    if issubclass(type(value), tuple | list | dict) and value and depth:
         sample = list(islice(value.values() if isinstance(value, dict) else value, _SAMPLE))
         return sum(weigh(item, depth - 1) for item in sample) * len(value) // len(sample)
-    size = getattr(value, "nbytes", None) if hasattr(type(value), "nbytes") else None
+    try:
+        size = value.nbytes if hasattr(type(value), "nbytes") else None
+    except (RuntimeError, AttributeError):  # A sparse tensor does not say.
+        size = None
     return size + 1 if type(size) is int else 32
 
 

@@ -6,15 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from ckptds.codec.envelope import FORMAT_VERSION, BytesLike, kind_of, unseal
-from ckptds.core.content import content_digest
-from ckptds.core.description import Node, Scope, Shortener, show
-from ckptds.core.reading import Station, locate
-from ckptds.core.stage import MAX_DEPTH, Role
+from ckptds.codec.envelope import BytesLike, kind_of, unseal, version_of
+from ckptds.common.messages import Shortener, show
 from ckptds.errors import CorruptBlobError
-from ckptds.files.paths import shown
+from ckptds.identity.content import content_digest
+from ckptds.kernel.description import Node, Scope
+from ckptds.kernel.stage import MAX_DEPTH, Role
+from ckptds.kernel.stations import Station, locate
 from ckptds.state.blob import State, read_state
+from ckptds.state.sources import sources_at
 from ckptds.state.wrapping import Wrapped, read_pipeline
+from ckptds.storage.paths import shown
 
 # A state holds a pipeline once, however many inner datasets share it, but a description repeats it for each.
 _SPARE_STAGES = 50_000
@@ -25,10 +27,10 @@ _WIDEST_INT = 2048
 
 
 def describe_state(blob: BytesLike) -> dict[str, Any]:
-    """The pipeline and the positions in a state or a wrapped dataset, as a dict that `json.dumps` takes.
+    """The pipeline and the positions in `blob`, a state or a wrapped dataset, as a dict that `json.dumps` takes.
 
     It needs neither the dataset nor its functions, and opens none of its files. `pipeline` is the last stage, and each
-    stage lists its `inputs`.
+    stage lists its `inputs`. A state also has the `sources` of its mixtures, as in `DatasetIterator.stats`.
 
     >>> it = iter(Dataset.range(4).repeat().batch(3))
     >>> it.advance(2)
@@ -41,27 +43,28 @@ def describe_state(blob: BytesLike) -> dict[str, Any]:
     ('range', 1, {'index': 2})
     """
     if kind_of(blob) == "dataset":
-        return describe_dataset(wrapped_node(unseal(blob, "dataset")))
-    return describe_position(read_state(blob), len(unseal(blob, "state")))
+        return describe_dataset(wrapped_node(unseal(blob, "dataset")), version_of(blob))
+    return describe_position(read_state(blob), len(unseal(blob, "state")), version_of(blob))
 
 
-def describe_position(state: State, size: int) -> dict[str, Any]:
-    """Describe a state whose blob has `size` bytes."""
+def describe_position(state: State, size: int, version: int) -> dict[str, Any]:
+    """Describe a state whose blob has `size` bytes and is of format `version`."""
     station = locate(state.scope.node, state.snapshot, (state.epoch,))
     return {
         "kind": "state",
-        "format_version": FORMAT_VERSION,
+        "format_version": version,
         "position": state.position,
         "epoch": state.epoch,
         "standalone": state.dataset is not None,
-        "pipeline": _Describer(size).stage(station),
+        "pipeline": _Describer(size).stage(station),  # First, since it refuses what is out of all proportion.
+        "sources": [{"name": name} | source._asdict() for name, source in sources_at(station).items()],
     }
 
 
-def describe_dataset(node: Node) -> dict[str, Any]:
+def describe_dataset(node: Node, version: int) -> dict[str, Any]:
     return {
         "kind": "dataset",
-        "format_version": FORMAT_VERSION,
+        "format_version": version,
         "position": None,
         "epoch": None,
         "standalone": True,
@@ -89,7 +92,7 @@ class _Describer:
             "number": node.number or None,
             "op": node.op,
             "key": key,
-            "arguments": {name: plain(value) for name, value in node.arguments.items()},
+            "arguments": {name: plain(value) for name, value in node.shown.items()},
             "functions": {name: found.name for name, found in node.functions.items()},
             "status": own,
             "epoch": station.epoch[-1] if len(station.epoch) > 1 and own in ("running", "indexed") else None,

@@ -4,16 +4,19 @@ from collections.abc import Iterable
 from typing import Any
 
 from ckptds.codec.envelope import BytesLike
-from ckptds.core.diff import Severity, differences
-from ckptds.core.layout import Snapshot
-from ckptds.core.reading import locate
-from ckptds.core.snapshot import Parts, digest_of
 from ckptds.errors import MismatchError
+from ckptds.kernel.layout import Snapshot
+from ckptds.kernel.snapshot import Parts, digest_of
+from ckptds.kernel.stations import locate
+from ckptds.kernel.witness import Witness
+from ckptds.restoring.diff import Severity, differences
 from ckptds.state.blob import read_state, write_state
+
+_ALIKE = "Build the same pipeline over the same data on every rank, and go on from the last checkpoint."
 
 
 def merge_states(blobs: Iterable[BytesLike]) -> bytes:
-    """Join the states of all ranks, given in any order, into one that restores on any world size.
+    """Join `blobs`, the states of all ranks in any order, into one that restores on any world size.
 
     Only `partitioned` pipelines need this. Elsewhere every rank has the same state, which merges to itself.
 
@@ -36,13 +39,23 @@ def merge_states(blobs: Iterable[BytesLike]) -> bytes:
         if state.scope.packed != first.scope.packed:
             for found in differences(locate(first.scope.node, None, ()), state.scope.node):
                 if found.severity is not Severity.FUNCTION:
-                    raise MismatchError(f"cannot merge: in state {number}, compared with state 0, {found.text}.")
+                    raise MismatchError(
+                        f"cannot merge: in state {number}, compared with state 0, {found.text}. {_ALIKE}"
+                    )
         if (state.epoch, state.position) != (first.epoch, first.position):
             raise MismatchError(
                 f"cannot merge: state 0 is at step {first.position} of epoch {first.epoch}, but state {number} is at "
                 f"step {state.position} of epoch {state.epoch}. Save on every rank after the same step."
             )
-    return write_state(first._replace(snapshot=_merged([state.snapshot for state in states])))
+    snapshot, witness = _merged([state.snapshot for state in states]), _joined([state.witness for state in states])
+    return write_state(first._replace(snapshot=snapshot, witness=witness))
+
+
+def _joined(witnesses: list[Witness | None]) -> Witness | None:
+    """Each rank has seen the first batches of its own parts."""
+    known = [each for each in witnesses if each]
+    digests = {part: digest for each in reversed(known) if each[:3] == known[0][:3] for part, digest in each.digests}
+    return known[0]._replace(digests=tuple(sorted(digests.items()))) if known else None
 
 
 def _merged(snapshots: list[Snapshot]) -> Snapshot:
@@ -67,6 +80,6 @@ def _merged(snapshots: list[Snapshot]) -> Snapshot:
 def _agreed(snapshots: list[Snapshot]) -> Snapshot:
     if len(snapshots) > 1 and len(set(map(digest_of, snapshots))) > 1:
         raise MismatchError(
-            "cannot merge: the states are at the same step, but their inputs stand at different places."
+            "cannot merge: the states are at the same step, but their inputs stand at different places. " + _ALIKE
         )
     return snapshots[0]

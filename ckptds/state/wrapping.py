@@ -9,12 +9,12 @@ import numpy as np
 
 from ckptds.codec.envelope import BytesLike
 from ckptds.codec.values import pack_value, unpack_value
-from ckptds.core import checks
-from ckptds.core.context import Key
-from ckptds.core.description import pop_inputs, read_fingerprint
-from ckptds.core.fingerprint import Fingerprint
-from ckptds.core.stage import MAX_DEPTH, OPERATORS, Role, Stage
+from ckptds.common import checks
 from ckptds.errors import CorruptBlobError, MismatchError, NotSerializableError
+from ckptds.identity.fingerprint import Fingerprint
+from ckptds.kernel.context import Key
+from ckptds.kernel.description import pop_inputs, read_fingerprint
+from ckptds.kernel.stage import MAX_DEPTH, OPERATORS, Role, Stage
 
 Offered: TypeAlias = list[tuple[Callable[..., Any], Fingerprint]]
 T = TypeVar("T")
@@ -71,7 +71,8 @@ def read_pipeline(packed: BytesLike, build: Callable[[Wrapped, dict[Key, T]], T]
 def _checked(operator: type[Stage], fields: dict[Any, Any], functions: dict[Any, Any]) -> Wrapped:
     op, roles = operator.op, operator.roles
     stored = {name for name, role in roles.items() if role not in (Role.FUNCTION, Role.INPUT)}
-    sound = fields.keys() == stored and all(roles.get(name) is Role.FUNCTION for name in functions)
+    sound = stored - operator.defaults.keys() <= fields.keys() <= stored
+    sound = sound and all(roles.get(name) is Role.FUNCTION for name in functions)
     _expect(sound and all(type(name) is str for name in [*fields, *functions]), f"{op} has the wrong arguments")
     for name, value in fields.items():
         if name == "paths":  # In any other form they would be looked up, on a disk or a network.
@@ -104,11 +105,19 @@ def _expect(sound: bool, problem: str) -> None:
 
 
 def unpack_pipeline(packed: BytesLike, offered: Offered) -> Stage:
+    outlines: dict[int, str] = {}
+
+    def find(wanted: Fingerprint) -> Callable[..., Any]:
+        function = _find(wanted, offered)
+        if outlines.setdefault(id(function), wanted.outline) != wanted.outline:
+            raise MismatchError(f"the saved dataset needs several functions named {wanted.name}. Pass them all.")
+        return function
+
     def build(wrapped: Wrapped, inputs: dict[Key, Stage]) -> Stage:
         operator, fields, functions = wrapped
         for name, role in operator.roles.items():
             if role is Role.FUNCTION:
-                fields[name] = _find(functions[name], offered) if name in functions else None
+                fields[name] = find(functions[name]) if name in functions else None
             elif role is Role.INPUT:
                 fields[name] = inputs.get(None, inputs)
         try:
@@ -131,10 +140,12 @@ def _find(wanted: Fingerprint, offered: Offered) -> Callable[..., Any]:
     if not matches:
         if any(found.name == wanted.name for _, found in offered):
             raise MismatchError(
-                f"the saved dataset needs the function {wanted.name} unchanged, but its code or captured values differ."
+                f"the saved dataset needs the function {wanted.name} unchanged, but its code or captured values "
+                "differ. Pass it as it was, or rebuild the dataset and call restore_state."
             )
         raise MismatchError(f"the saved dataset needs the function {wanted.name}. Pass it in functions=[...].")
+    matches = [each for each in matches if each[1].outline == wanted.outline] or matches  # Say, by their folders.
     function, first = matches[0]
-    if any(other != function and (found.partial or found.code != first.code) for other, found in matches):
+    if any(other != function and (found.partial or found[:3] != first[:3]) for other, found in matches):
         raise MismatchError(f"several functions named {wanted.name} cannot be told apart. Give them different names.")
     return function

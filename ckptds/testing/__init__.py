@@ -28,8 +28,11 @@ from ckptds.testing.checks import (
     verify_save_does_not_disturb,
     verify_unused_iterator,
 )
+from ckptds.testing.drilling.conducting import DrillReport, drill
 
 __all__ = [
+    "DrillReport",
+    "drill",
     "fuzz_restore_points",
     "run_core_tests",
     "verify_deterministic",

@@ -4,8 +4,8 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from ckptds.core.stage import Nary, Role, Stage, Unary
 from ckptds.dataset import Dataset
+from ckptds.kernel.stage import Stage
 from ckptds.ops.counting import Enumerate
 from ckptds.ops.mapping import Map
 from ckptds.testing import scenarios
@@ -34,7 +34,7 @@ def _up_to(subject: Subject, index: int) -> Dataset:
 
 def _fails(subject: Subject, index: int) -> bool:
     try:
-        endless = any(stage.endless for stage in _up_to(subject, index)._stage.walk())
+        endless = any(stage.facts.endless for stage in _up_to(subject, index)._stage.walk())
         # A filter may let nothing more of an endless stream through, so that is read no further than it was needed.
         reach = _needed(subject, index) - 1 if endless else max(_REACH, subject.last)
         part = Subject(partial(_up_to, subject, index), min(reach, max(_REACH, subject.last)))
@@ -61,12 +61,7 @@ def _needed(subject: Subject, index: int) -> int:
     def watched(stage: Stage) -> Stage:
         if stage is target:
             return Map(Enumerate(stage, 1), note, None, "thread")
-        if isinstance(stage, Unary):
-            return type(stage)(**stage.fields(*Role) | {"input": watched(stage.input)})
-        if isinstance(stage, Nary):
-            datasets = {key: watched(each) for key, each in stage.datasets.items()}
-            return type(stage)(**stage.fields(*Role) | {"datasets": datasets})
-        return stage
+        return stage.with_inputs({key: watched(each) for key, each in stage.inputs.items()})
 
     with Dataset(watched(root)).iterator() as elements:
         for _ in islice(elements, subject.last + 1):

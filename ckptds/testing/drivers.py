@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from ckptds.core.foreign import Stateful
+from ckptds.common.foreign import Stateful
 from ckptds.dataset import Dataset
 from ckptds.errors import CheckpointWarning
 from ckptds.iterator import DatasetIterator
@@ -67,10 +67,10 @@ class Driver:
             self.lines.append(f"loader.set_epoch({number})")
             self.owner.set_epoch(number)
 
-    def restore(self, state: Any) -> None:
+    def restore(self, state: Any, **options: Any) -> None:
         # Only around our own, since a change of filters makes Python show others' once-only warnings again.
         with warnings_as_errors() if isinstance(self.owner, DatasetIterator | Loader) else contextlib.nullcontext():
-            self.source.set_state(state)
+            self.source.set_state(state, **options)
 
     def records(self, passes: int) -> Iterator[Record]:
         """All that is left, with the mark of its end. A loader stops when `passes` passes have ended."""

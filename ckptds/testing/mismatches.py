@@ -3,8 +3,8 @@
 import warnings
 from itertools import islice
 
-from ckptds.core.description import Scope
 from ckptds.errors import CheckpointWarning, MismatchError
+from ckptds.kernel.description import Scope
 from ckptds.state.wrapping import functions_of
 from ckptds.testing.records import PASS_END
 from ckptds.testing.scenarios import can_be_wrapped

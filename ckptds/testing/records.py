@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ckptds.core.nest import is_torch_tensor
 from ckptds.dataset import Dataset
+from ckptds.elements.nest import is_torch_tensor
 
 _LONGEST_INNER = 10_000
 """How many elements are compared of an element that is itself a dataset, which may have no end."""

@@ -3,6 +3,7 @@
 import contextlib
 import re
 import textwrap
+import warnings
 from collections.abc import Iterator
 
 from ckptds.testing.blame import first_stage_at_fault
@@ -18,10 +19,12 @@ _IMPORTS = {
 
 @contextlib.contextmanager
 def reported(check: str, subject: Subject, *, blame: bool = True) -> Iterator[None]:
-    try:
-        yield
-    except Fault as fault:
-        raise AssertionError(_message(check, subject, fault, blame)) from fault.__cause__
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* draws from the global generator")  # The checks show what comes of that.
+        try:
+            yield
+        except Fault as fault:
+            raise AssertionError(_message(check, subject, fault, blame)) from fault.__cause__
 
 
 def _message(check: str, subject: Subject, fault: Fault, blame: bool) -> str:

@@ -9,7 +9,7 @@ from itertools import islice, zip_longest
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ckptds import codec
-from ckptds.core import checks
+from ckptds.common import checks
 from ckptds.dataset import Dataset
 from ckptds.testing.drivers import Driver
 from ckptds.testing.records import END, PASS_END, Record, contrast, size_of
@@ -103,7 +103,7 @@ class Subject:
     def _most(self) -> int:
         if self.dataset is None:
             return MAX_UNKNOWN
-        if self.dataset._stage.endless:
+        if self.dataset._stage.facts.endless:
             raise _too_long("the dataset has no end")
         if (length := self.dataset.cardinality()) > MAX_KNOWN:
             raise _too_long(f"the dataset has {length:,} elements")

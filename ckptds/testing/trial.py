@@ -154,8 +154,10 @@ class Trial:
         passes = self.expected[: saved.position].count(PASS_END) if driver.is_loader else 0
         if passes != driver.passes:
             driver.next_pass(passes)
-        with self._move(f"{driver.restore_call}({argument})"):
-            driver.restore(state)
+        # A first restore skips the witness, whose warning would say less about a fault than the elements do.
+        options = {"verify": False} if driver.is_ours and self.restores == 1 else {}
+        with self._move(f"{driver.restore_call}({argument}{', verify=False' * len(options)})"):
+            driver.restore(state, **options)
         self.position, self.just_restored = saved.position, True
         self._check_position()
 

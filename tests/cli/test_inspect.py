@@ -32,7 +32,7 @@ def test_a_state_is_shown_as_a_tree_with_files_and_offsets(run):
     assert run("inspect", blob) == (
         0,
         f"""\
-a: iterator state, {len(blob)} bytes, format 1
+a: iterator state, {len(blob)} bytes, format 2
   position  2
   epoch     0
 
@@ -51,6 +51,10 @@ content='{reader["content"]}')
        4 map(str)
          @ not started
        3 range(start=0, step=1, stop=3)
+
+  source  elements   share  epochs
+  text       2,000  100.0%  666.93
+  unused         0    0.0%    0.00
 """,
         "",
     )
@@ -137,7 +141,7 @@ def test_control_characters_are_escaped_and_other_text_is_not(run):
         (b"", "empty"),
         (b"\x1b[2J\nhello", "not a ckptds blob"),
         (state(Dataset.range(3))[:-1], "damaged or cut short"),
-        (forge("state", b"\x01", version=2), "upgrade"),
+        (forge("state", b"\x01", version=3), "upgrade"),
         (forge("state", b"\x01"), "malformed"),
         (forge("records", b"\xc0"), "cut short"),
         ("missing", "No such file"),

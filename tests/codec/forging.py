@@ -12,7 +12,7 @@ def forge(kind, body, version=1):
     return content + msgpack.packb("checksum") + msgpack.packb(xxhash.xxh3_64_digest(content))
 
 
-def forge_records(bodies, version=1, edit=lambda numbers: numbers):
+def forge_records(bodies, version=2, edit=lambda numbers: numbers):
     """Return a record file whose header is `bodies[0]`. `edit` may change [count, index start, *offsets]."""
     mark = forge("records", b"\xc0", version)
     frames = [body + xxhash.xxh3_64_digest(body, number) for number, body in enumerate(bodies)]

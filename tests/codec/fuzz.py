@@ -18,9 +18,9 @@ import msgpack
 from ckptds.codec import decode, encode, packing
 from ckptds.codec.tensors import parse_tensor
 from ckptds.codec.values import pack_value
-from ckptds.core.records import RecordFile
 from ckptds.errors import CorruptBlobError
 from ckptds.state.store import read_checkpoint
+from ckptds.storage.records import RecordFile
 from tests.codec.forging import forge, forge_records, tag
 from tests.codec.samples import ARRAYS, EVERYTHING
 
@@ -128,7 +128,8 @@ def open_checkpoint(body, rng, folder):
     path = folder / "fuzzed.ckpt"
     path.write_bytes(forge("checkpoint", body))
     try:
-        return read_checkpoint(path)
+        with open(path, "rb") as file:
+            return read_checkpoint(file, path)
     finally:
         path.unlink()
 

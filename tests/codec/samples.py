@@ -2,6 +2,7 @@
 
 import collections
 import datetime as dt
+import pathlib
 import struct
 import typing
 import zoneinfo
@@ -47,6 +48,7 @@ PLAIN = [
     *([], (), {}, set(), frozenset(), [()], ([],), (-1, -1), [True, 1, 1.0], {"b": 1, "a": [2, (3,)]}),
     *({"\udc80": 1, "a": 2**70}, {(1, "a"): 1, None: 2, b"k": 3, 2.5: 4, frozenset({1}): 5, np.int8(7): 6}),
     *({"a", 1, (2, frozenset({b"x", 2**80})), "\ud800"}, state_dict(), collections.OrderedDict(a=1)),
+    *(pathlib.Path("a/b\udcff.txt"), pathlib.PurePosixPath("/"), {pathlib.PureWindowsPath("C:/a")}, pathlib.Path()),
     *(Point(1, [Point(2, 3)]), Pair("a"), {Point(1, 2): 3}, collections.namedtuple("Row", "a def", rename=True)(1, 2)),
     *(dt.date(1, 1, 1), dt.time(1, 2, 3, 4, fold=1), dt.timedelta.min, dt.timedelta(1, 2, 3), dt.datetime.max),
     dt.datetime(2020, 1, 2, tzinfo=dt.UTC),

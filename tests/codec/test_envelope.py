@@ -7,7 +7,7 @@ import pytest
 import xxhash
 
 from ckptds.codec import decode, encode
-from ckptds.codec.envelope import FORMAT_VERSION, kind_of, seal, unseal
+from ckptds.codec.envelope import kind_of, seal, unseal, version_of
 from ckptds.errors import CorruptBlobError
 from tests.codec.forging import forge
 
@@ -25,8 +25,16 @@ OPENERS = {
 def test_stock_msgpack_shows_kind_version_body_and_checksum(kind):
     blob = seal(kind, BODY)
     checksum = xxhash.xxh3_64_digest(blob[: blob.rindex(b"\xa8checksum")])
-    assert msgpack.unpackb(blob) == {"ckptds": kind, "version": 1, "body": {"a": [1, 2]}, "checksum": checksum}
+    version = 1 if kind in ("value", "tensor") else 2
+    assert msgpack.unpackb(blob) == {"ckptds": kind, "version": version, "body": {"a": [1, 2]}, "checksum": checksum}
     assert (kind_of(blob), unseal(blob, kind)) == (kind, BODY)
+
+
+@pytest.mark.parametrize("kind", OPENERS)
+def test_every_kind_opens_in_version_1_and_none_in_version_0(kind):
+    assert (unseal(forge(kind, BODY, 1), kind), version_of(forge(kind, BODY, 1))) == (BODY, 1)
+    with pytest.raises(CorruptBlobError, match="malformed"):
+        unseal(forge(kind, BODY, 0), kind)
 
 
 def test_every_bit_flip_truncation_and_appended_byte_is_refused_as_damage():
@@ -47,7 +55,7 @@ def test_a_blob_of_another_kind_names_what_opens_it(kind, opener):
         unseal(seal(kind, BODY), "dataset" if kind == "state" else "state")
 
 
-@pytest.mark.parametrize("blob", [forge("value", BODY, FORMAT_VERSION + 1), forge("novel", BODY)])
+@pytest.mark.parametrize("blob", [forge("value", BODY, 3), forge("novel", BODY)])
 def test_a_newer_format_says_to_upgrade(blob):
     with pytest.raises(CorruptBlobError, match="upgrade ckptds"):
         decode(blob)

@@ -8,6 +8,7 @@ import re
 import subprocess
 import sys
 import tracemalloc
+from pathlib import Path
 
 import msgpack
 import numpy as np
@@ -16,10 +17,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
+from ckptds import Dataset
 from ckptds.codec import decode, encode, packing
 from ckptds.codec.values import pack_value, unpack_value
 from ckptds.errors import CorruptBlobError, NotSerializableError
 from tests.codec.samples import ARRAYS, EVERYTHING, RECORDS, Point, assert_same, noise, objects
+from tests.helpers import restored, state_at
 
 
 @pytest.fixture
@@ -269,3 +272,36 @@ def test_too_many_types_of_named_tuple_are_refused():
         encode(values)
     with pytest.raises(CorruptBlobError, match="256 types"):
         unpack_value(b"\xdc\x01\x01" + b"".join(map(pack_value, values)))
+
+
+def colliding(count):
+    """Integers with one hash."""
+    return [number * (2**61 - 1) for number in range(count)]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        [frozenset([*colliding(50), number]) for number in colliding(100)[50:]],
+        [(frozenset([*colliding(50), number]),) for number in colliding(100)[50:]],
+        [decimal.Decimal(0), (2**61 - 1) << 10_000],
+    ],
+)
+def test_keys_that_share_a_hash_and_are_slow_to_compare_are_limited_in_both_directions(keys):
+    with pytest.raises(NotSerializableError, match="more than 1024 parts"):
+        encode(set(keys))
+    with pytest.raises(CorruptBlobError, match="more than 1024 parts"):
+        unpack_value(b"\xdc" + (len(keys) + 1).to_bytes(2) + b"\xc7\x00\x04" + b"".join(map(pack_value, keys)))
+
+
+def test_keys_that_share_a_hash_by_chance_are_taken():
+    value = {frozenset({-1, "a"}): 1, frozenset({-2, "a"}): 2, frozenset(range(5000)): 3}
+    assert decode(encode(value)) == value
+
+
+def test_a_bucketed_element_may_hold_a_path():
+    def make():
+        rows = Dataset.range(9).map(lambda x: {"path": Path(f"{x}.wav"), "length": x % 3})
+        return rows.bucket_by_sequence_length(lambda row: row["length"], [1, 2], [2, 2, 2]).map(repr)
+
+    assert list(restored(make(), state_at(make(), 1))) == list(make())[1:]

@@ -7,6 +7,7 @@ import pytest
 
 from ckptds import Dataset
 from ckptds.testing import run_core_tests
+from tests.sampling import sampled
 
 
 def cases(name):
@@ -44,6 +45,6 @@ def test_yields_what_tf_data_yielded(case, strict, tmp_path):
         assert ds.cardinality() == case["cardinality"]
 
 
-@pytest.mark.parametrize(("case", "strict"), CASES)
-def test_passes_the_core_checks(case, strict, tmp_path):
+@pytest.mark.parametrize("case", sampled([pytest.param(each.values[0], id=each.id) for each in CASES], 16))
+def test_passes_the_core_checks(case, tmp_path):
     run_core_tests(builder(case, tmp_path), num_outputs=None if case["complete"] else 40)

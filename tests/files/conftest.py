@@ -1,6 +1,8 @@
+import os
+
 import pytest
 
-from ckptds.files.storage import Local
+from ckptds.storage.stored import Local
 
 
 @pytest.fixture
@@ -20,16 +22,16 @@ def write(tmp_path):
 def reads(monkeypatch):
     """The size of each read from a local file."""
     sizes = []
-    fetch, read_into = Local.fetch, Local.read_into
+    pread, read_into = os.pread, Local.read_into
 
-    def counting(self, offset, count):
+    def counting(descriptor, count, offset):
         sizes.append(count)
-        return fetch(self, offset, count)
+        return pread(descriptor, count, offset)
 
     def counting_into(self, offset, buffer):
         sizes.append(count := read_into(self, offset, buffer))
         return count
 
-    monkeypatch.setattr(Local, "fetch", counting)
+    monkeypatch.setattr(os, "pread", counting)
     monkeypatch.setattr(Local, "read_into", counting_into)
     return sizes

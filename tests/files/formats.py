@@ -1,9 +1,11 @@
 """Small files of every format, written by that format's own library, with the elements that they hold."""
 
+import bz2
 import csv
 import gzip
 import io
 import json
+import lzma
 import struct
 import tarfile
 from collections.abc import Callable
@@ -69,6 +71,8 @@ COMPRESSIONS = {
     "": bytes,
     ".gz": partial(_in_two, partial(gzip.compress, compresslevel=1, mtime=0)),
     ".zst": partial(_in_two, zstandard.compress),
+    ".bz2": partial(_in_two, bz2.compress),
+    ".xz": partial(_in_two, partial(lzma.compress, preset=0)),
 }
 
 
@@ -97,6 +101,18 @@ class Format(NamedTuple):
         return str(folder / f"*{self.suffix}"), elements
 
 
+def parse_sized(file, offset):
+    """Texts that each follow their length."""
+    while header := file.read(4):
+        offset += 4 + (size := struct.unpack("<I", header)[0])
+        text = file.read(size)
+        yield ckptds.DataError("it is marked as bad") if text.startswith(b"BAD") else text.decode(), offset
+
+
+def sized_bytes(texts):
+    return b"".join(struct.pack("<I", len(text.encode())) + text.encode() for text in texts)
+
+
 STREAMS = [
     Format(".txt", ckptds.read_lines, "{} {}".format, lambda lines: "".join(f"{x}\n" for x in lines).encode()),
     Format(
@@ -113,8 +129,16 @@ STREAMS = [
         lambda number, text: {"__key__": f"a/{number}", "txt": text.encode(), "cls": b"%d" % number},
         _samples_bytes,
     ),
+    Format(
+        ".json",
+        ckptds.read_json,
+        lambda number, text: {"id": number, "text": text},
+        lambda values: json.dumps(values, indent=1, ensure_ascii=False).encode(),
+    ),
+    Format(".sized", partial(ckptds.read_records, parse=parse_sized), "{} {}".format, sized_bytes),
 ]
 COMPRESSED = [each._replace(suffix=each.suffix + suffix) for each in STREAMS for suffix in (".gz", ".zst")]
+COMPRESSED += [STREAMS[1]._replace(suffix=f".jsonl{suffix}") for suffix in (".bz2", ".xz")]
 PARQUET = Format(".parquet", ckptds.read_parquet, lambda number, text: {"id": number, "text": text}, parquet_bytes)
 TOKENS = Format(
     ".bin",
@@ -147,7 +171,17 @@ def state_at(dataset, position):
         return iterator.save_state()
 
 
-def restored(dataset, state):
-    iterator = iter(dataset)
-    iterator.restore_state(state)
-    return iterator
+def llmc_bytes(tokens, magic=20240520, version=1):
+    header = np.zeros(256, "<i4")
+    header[:3] = magic, version, len(tokens)
+    return header.tobytes() + tokens.tobytes()
+
+
+def megatron_bytes(documents, dtype="uint16"):
+    """The .bin and the .idx of documents that are each a list of sequences."""
+    sequences = [np.array(sequence, dtype) for document in documents for sequence in document]
+    bounds = np.cumsum([0, *map(len, documents)], dtype="<i8")
+    offsets = np.cumsum([0, *(each.nbytes for each in sequences)], dtype="<i8")[:-1]
+    header = b"MMIDIDX\0\0" + struct.pack("<QBQQ", 1, {"uint16": 8, "int32": 4}[dtype], len(sequences), len(bounds))
+    tables = np.array(list(map(len, sequences)), "<i4"), offsets, bounds
+    return b"".join(each.tobytes() for each in sequences), header + b"".join(table.tobytes() for table in tables)

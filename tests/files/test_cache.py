@@ -1,7 +1,7 @@
 import os
 import subprocess
 import sys
-from collections import namedtuple
+from collections import UserList, namedtuple
 from itertools import islice
 from pathlib import Path
 
@@ -10,7 +10,8 @@ import pytest
 
 import ckptds
 from ckptds import Dataset
-from tests.files.formats import restored, state_at
+from tests.files.formats import state_at
+from tests.helpers import restored
 
 Pair = namedtuple("Pair", "a b")
 
@@ -27,7 +28,7 @@ def square(number):
 
 
 def squares(path, count=6):
-    return Dataset.range(count).map(square).cache(path)
+    return Dataset.range(count).map(square).cache(path, verify=False)
 
 
 SQUARES = [number * number for number in range(6)]
@@ -120,7 +121,7 @@ def test_edited_source_files_are_refused(path, write):
     dataset = ckptds.read_lines(write("a\n")).cache(path)
     assert list(dataset) == ["a"]
     write("b\n")
-    with pytest.raises(ckptds.MismatchError, match="content="):
+    with pytest.raises(ckptds.MismatchError, match="whose content has changed"):
         list(dataset)
 
 
@@ -161,3 +162,42 @@ def test_what_cannot_be_cached_or_wrapped_says_so(path):
     for filename in (path.parent, "memory://cache"):
         with pytest.raises(ValueError, match="filename must"):
             squares(filename)
+
+
+def scaled(path, scale, **options):
+    """A fingerprint cannot see into `scale`."""
+    return Dataset.range(20).map(lambda number: square(number) * scale[0]).cache(path, **options)
+
+
+@pytest.mark.parametrize("then", [lambda ds: ds, Dataset.shuffle])
+def test_a_warm_file_is_checked_once_against_a_few_elements_and_served(path, then):
+    filled = list(then(scaled(path, UserList([1]))).repeat(2))
+    assert list(then(scaled(path, UserList([1]))).repeat(2)) == filled
+    assert Calls.count == 20 + 8
+    with pytest.warns(ckptds.CheckpointWarning, match="other first elements.*Delete the file.*verify=False") as caught:
+        assert list(then(scaled(path, UserList([2]))).repeat(2)) == filled
+    assert (len(caught), Calls.count) == (1, 20 + 8 + 8)
+    assert list(then(scaled(path, UserList([2]), verify=False)).repeat(2)) == filled
+    assert Calls.count == 20 + 8 + 8
+    path.unlink()
+    assert list(then(scaled(path, UserList([2]))).repeat(2)) == [2 * number for number in filled]
+
+
+def test_an_error_in_the_check_of_a_warm_file_is_a_warning(path):
+    filled = list(scaled(path, UserList([1])))
+    with pytest.warns(ckptds.CheckpointWarning, match="raised IndexError"):
+        assert list(scaled(path, UserList())) == filled
+
+
+def test_the_file_describes_the_code_that_filled_it_and_not_an_earlier_look(path):
+    def build(config):
+        return Dataset.range(20).map(lambda number: min(number, config["most"])).cache(path)
+
+    ds = build(config := {"most": 15})
+    next(iter(ds))
+    config["most"] = 16
+    assert max(ds) == max(build({"most": 16})) == 16
+    with pytest.raises(ckptds.MismatchError, match="captured values"):
+        list(build({"most": 15}))
+    config["most"] = 17
+    assert max(ds) == 16  # Later epochs of the dataset that filled it go on.

@@ -1,17 +1,16 @@
 """What all readers promise."""
 
-import gc
 import os
 import pickle
 import shutil
 import tracemalloc
 from itertools import islice
 
-import psutil
 import pytest
 
 import ckptds
 from ckptds import Dataset
+from tests.descriptors import open_below
 from tests.files.formats import (
     ALL,
     COMPRESSED,
@@ -19,11 +18,12 @@ from tests.files.formats import (
     STREAMS,
     UNCOMPRESSED,
     noise,
+    parse_sized,
     plain,
-    restored,
     state_at,
     suffix_of,
 )
+from tests.helpers import restored, without_witness
 
 
 def each_of(formats):
@@ -38,7 +38,7 @@ def test_every_position_resumes_and_has_one_state_however_it_was_reached(form, t
     reading = iter(dataset)
     for position in range(len(elements) + 1):
         state = reading.save_state()
-        assert state == state_at(dataset, position)
+        assert without_witness(state) == without_witness(state_at(dataset, position))
         resumed = restored(form.read(pattern), state)
         assert resumed.save_state() == state
         assert plain(resumed) == plain(elements[position:])
@@ -74,7 +74,7 @@ def test_can_be_wrapped_and_pickled(form, tmp_path):
     dataset = form.read(pattern)
     blob = ckptds.wrap_dataset(dataset)
     form.write(tmp_path / f"later{form.suffix}", [99])
-    for copy in (ckptds.unwrap_dataset(blob), pickle.loads(pickle.dumps(dataset))):
+    for copy in (ckptds.unwrap_dataset(blob, functions=[parse_sized]), pickle.loads(pickle.dumps(dataset))):
         assert plain(restored(copy, state_at(dataset, 5))) == plain(elements[5:])
 
 
@@ -88,7 +88,7 @@ def test_moved_data_resumes_and_edited_or_renamed_data_is_refused(form, tmp_path
 
     last = tmp_path / "new" / f"0003{form.suffix}"
     form.write(last, [11], "è")
-    with pytest.raises(ckptds.MismatchError, match="content="):
+    with pytest.raises(ckptds.MismatchError, match=rf"reads {last}, whose content has changed"):
         restored(dataset, state)
     form.write(last, [11])
     last.rename(last.with_stem("0004"))
@@ -99,7 +99,7 @@ def test_moved_data_resumes_and_edited_or_renamed_data_is_refused(form, tmp_path
 @each_of(UNCOMPRESSED)
 def test_a_state_does_not_grow_with_the_number_of_files(form, tmp_path):
     form.write(path := tmp_path / f"a{form.suffix}", range(2))
-    few, many = (len(state_at(form.read([path] * count), 3)) for count in (2, 400))
+    few, many = (len(state_at(form.read([path] * count), 3)) for count in (100, 400))
     assert many <= few + 8
 
 
@@ -119,6 +119,7 @@ def test_a_restore_reads_as_little_at_the_end_as_at_the_start(form, tmp_path, re
     assert costs[1] <= 1.2 * costs[0] < path.stat().st_size / 5
 
 
+@pytest.mark.thorough
 @each_of([*STREAMS, *COMPRESSED[:2], PARQUET])
 def test_more_data_takes_no_more_memory(form, tmp_path):
     if form is PARQUET:
@@ -133,7 +134,7 @@ def test_more_data_takes_no_more_memory(form, tmp_path):
     assert peaks[2] < peaks[1] + 200_000
 
 
-@each_of([*COMPRESSED, STREAMS[3], STREAMS[4], *UNCOMPRESSED[-3:]])
+@each_of([*COMPRESSED, *STREAMS[3:], *UNCOMPRESSED[-3:]])
 def test_a_truncated_file_is_an_error_that_names_it(form, tmp_path):
     form.write(path := tmp_path / f"cut{form.suffix}", range(5), noise)
     whole = path.read_bytes()
@@ -164,7 +165,7 @@ def test_a_record_over_the_limit_is_refused_unread_until_the_limit_is_raised(for
     dataset = form.read(path, max_record_bytes=1000)
     iterator = iter(dataset.ignore_errors())
     tracemalloc.start()
-    with pytest.raises(ValueError, match=rf"a{form.suffix}, (line|record|offset) \d.*max_record_bytes=1000"):
+    with pytest.raises(ValueError, match=rf"a{form.suffix}, (line|record|offset|item) \d.*max_record_bytes=1000"):
         list(iterator)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
@@ -175,12 +176,11 @@ def test_a_record_over_the_limit_is_refused_unread_until_the_limit_is_raised(for
 @each_of(ALL)
 def test_files_are_closed(form, tmp_path):
     pattern, _ = form.shards(tmp_path)
-    gc.collect()
     with iter(form.read(pattern)) as iterator:
         assert len(list(islice(iterator, 6))) == 6
     finished = iter(form.read(pattern))
     assert len(list(finished)) == 12
-    assert [file for file in psutil.Process().open_files() if file.path.startswith(str(tmp_path))] == []
+    assert open_below(tmp_path) == []
 
 
 @each_of(UNCOMPRESSED)

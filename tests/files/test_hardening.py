@@ -4,6 +4,7 @@ CKPTDS_FUZZ_ROUNDS sets the number of mutants of each kind.
 """
 
 import contextlib
+import json
 import os
 import random
 import struct
@@ -15,9 +16,18 @@ import pytest
 
 import ckptds
 from ckptds import Dataset
-from ckptds.core.records import RecordWriter
-from ckptds.files.errors import DataError
-from tests.files.formats import COMPRESSED, PARQUET, STREAMS, masked_crc, suffix_of, tar_bytes
+from ckptds.errors import DataError
+from ckptds.storage.records import RecordWriter
+from tests.files.formats import (
+    COMPRESSED,
+    PARQUET,
+    STREAMS,
+    llmc_bytes,
+    masked_crc,
+    megatron_bytes,
+    suffix_of,
+    tar_bytes,
+)
 
 ROUNDS = int(os.environ.get("CKPTDS_FUZZ_ROUNDS", 150))
 PIECES = [
@@ -63,7 +73,9 @@ def outcome(dataset):
     return whole
 
 
-@pytest.mark.parametrize("form", [*STREAMS[:4], *COMPRESSED[:2], PARQUET], ids=suffix_of)
+@pytest.mark.parametrize(
+    "form", [*STREAMS[:4], *STREAMS[5:], *COMPRESSED[:2], *COMPRESSED[-2:], PARQUET], ids=suffix_of
+)
 def test_mutated_files(form, tmp_path, write):
     form.write(path := tmp_path / f"a{form.suffix}", range(5))
     results = []
@@ -82,6 +94,23 @@ def test_tfrecord_framing_with_valid_checksums(write):
         data = good + mutant + masked_crc(mutant) + b"hello" + masked_crc(b"hello") + good
         results.add(outcome(ckptds.read_tfrecord(write(data), max_record_bytes=2**70)))
     assert False in results
+
+
+def test_json_arrays_are_read_as_the_json_module_reads_them(write):
+    refused = 0
+    for mutant in mutants(
+        json.dumps([1, -2.5e3, 'a"]\\', {"b": [None, {}], "c": "some more text"}, [], True]).encode()
+    ):
+        try:
+            expected = json.loads(mutant.decode())
+        except ValueError:
+            expected = None
+        try:
+            found = list(ckptds.read_json(write(mutant)))
+        except DataError:
+            found, refused = None, refused + 1
+        assert found == expected, mutant
+    assert 0 < refused < ROUNDS
 
 
 def test_examples():
@@ -120,12 +149,34 @@ def test_npy_headers(tmp_path, write):
     assert refused
 
 
+def test_llmc_headers(write):
+    whole = llmc_bytes(np.arange(6, dtype="uint16"))
+    results = set()
+    for mutant in mutants(whole[:12], resize=False):
+        with contextlib.suppress(DataError):
+            results.add(len(list(ckptds.read_tokens(write(mutant + whole[12:]), 2, on_error="skip"))))
+    assert 3 in results and max(results) == 3
+
+
+@pytest.mark.parametrize("on_error", ["raise", "skip"])
+def test_megatron_indexes(on_error, write):
+    data, index = megatron_bytes([[[1, 2], [3]], [[4]], [[5, 6]]])
+    path, refused = write(data, "a.bin"), 0
+    for mutant in mutants(index):
+        write(mutant, "a.idx")
+        try:
+            assert all(each.nbytes <= len(data) for each in ckptds.read_tokens(path, None, on_error=on_error))
+        except DataError:
+            refused += 1
+    assert 0 < refused < ROUNDS
+
+
 def test_cache_headers_with_valid_checksums(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
     dataset = Dataset.range(1).map(abs).cache(path := tmp_path / "cache")
     assert list(dataset) == [0]
     refused = 0
-    for mutant in mutants(Dataset.load(path)._stage.open_file(str(path)).header):
+    for mutant in mutants(Dataset.load(path)._stage.open_file(0).header):
         writer = RecordWriter(path, mutant)
         writer.append(0)
         writer.commit()

@@ -2,9 +2,10 @@ import pytest
 
 import ckptds
 from ckptds import Dataset
-from ckptds.core.context import Context, Resources, Restore
 from ckptds.files.identity import MOST_FILES, identify_files
-from tests.files.formats import PARQUET, STREAMS, restored, state_at, suffix_of
+from ckptds.kernel.context import Context, Resources, Restore
+from tests.files.formats import PARQUET, STREAMS, state_at, suffix_of
+from tests.helpers import restored
 
 
 @pytest.mark.parametrize("size", [1, 70_000, 2**20])
@@ -63,9 +64,39 @@ def test_an_impossible_position_fails_when_the_cursor_opens(form, tmp_path):
     good = cursor.snapshot()
     changes = [(0, 2), (0, 4), (0, 10**30), (1, "other"), (2, 10**6), (2, 10**30), (-1, b""), (-1, None), (-1, b"x")]
     if form is not PARQUET:
-        changes += [(2, good[2] + 2), (2, good[2] - 1), (2, 0), (3, 10**6)]
+        changes += [(2, 0), (3, 10**6)]
+    if form.suffix not in (".parquet", ".json", ".sized"):  # These have no sign of where a record ends.
+        changes += [(2, good[2] + 2), (2, good[2] - 1)]
     for field, value in changes:
         bad = list(good)
         bad[field] = value
         with pytest.raises(ckptds.CheckpointError):
             stage.open(ctx, tuple(bad))
+
+
+@pytest.mark.parametrize("count", [1, 3, 100])
+@pytest.mark.parametrize("text", ["x\n", "longer\n"])
+def test_the_one_file_that_was_edited_is_named(count, text, write, tmp_path):
+    for number in range(count):
+        write("a\n", f"{number:03}")
+    state = state_at(ckptds.read_lines(tmp_path / "*"), 0)
+    edited = write(text, f"{count * 2 // 3:03}")
+    with pytest.raises(ckptds.MismatchError, match=f"reads {edited}, whose content has changed"):
+        restored(ckptds.read_lines(tmp_path / "*"), state)
+
+
+def test_of_several_edited_files_none_is_blamed_alone(write, tmp_path):
+    for name in "abc":
+        write("a\n", name)
+    state = state_at(ckptds.read_lines(tmp_path / "*"), 0)
+    write("b\n", "a"), write("b\n", "c")
+    with pytest.raises(ckptds.MismatchError, match="reads files whose content has changed"):
+        restored(ckptds.read_lines(tmp_path / "*"), state)
+
+
+def test_a_later_cycle_of_inner_datasets_looks_at_the_files_again(write, tmp_path):
+    def arriving(number):
+        write(str(number), f"{number}.txt")
+        return ckptds.read_lines(tmp_path / "*.txt")
+
+    assert "".join(Dataset.range(3).flat_map(arriving)) == "0" + "01" + "012"

@@ -3,7 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ckptds
-from tests.files.formats import restored, state_at
+from tests.files.formats import state_at
+from tests.helpers import restored
 
 # Other line separators, and characters whose UTF-16 holds the byte of a line feed.
 LINES = st.lists(st.text("aé \t\x0b\x1c\x85\u2028\u010a\u0a05\u4e00\U0001f60a", max_size=5), max_size=6)

@@ -1,3 +1,4 @@
+import glob
 import os
 import subprocess
 import sys
@@ -173,3 +174,51 @@ for use in [lambda: list(ckptds.read_lines("z.zst")), lambda: ckptds.read_lines(
     environment = os.environ | {"PYTHONPATH": str(Path(ckptds.__file__).parents[1])}
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=environment)
     assert result.stdout.splitlines() == ["['a.txt', 'zipped']", *["True"] * 5], result.stderr
+
+
+@pytest.mark.parametrize("source", [ckptds.read_lines, Dataset.list_files])
+@pytest.mark.parametrize(
+    ("exclude", "left"),
+    [
+        ("a.txt", "[a].txt b.txt sub.txt/c.txt"),
+        (["[a].txt", Path("./b.txt")], "sub.txt/c.txt"),
+        ({"sub.txt/*", "z.txt", "txt"}, "[a].txt a.txt b.txt"),
+        ("?.txt", "[a].txt"),
+    ],
+)
+def test_exclude_takes_names_and_globs(source, exclude, left):
+    assert list(source("**/*.txt", exclude=exclude)) == left.split()
+
+
+def test_an_exclusion_that_matches_nothing_is_logged(caplog):
+    ckptds.read_lines("*.txt", exclude=["a.txt", "b.tx"])
+    assert caplog.messages == ["exclude=['b.tx'] matches no file of *.txt"]
+
+
+def test_an_excluded_file_need_not_exist_but_one_must_be_left(tmp_path):
+    assert list(ckptds.read_lines(["gone.txt", "a.txt"], exclude=tmp_path / "gone.txt")) == ["a.txt"]
+    with pytest.raises(FileNotFoundError, match="exclude leaves no file"):
+        ckptds.read_lines("*.txt", exclude="*")
+
+
+@pytest.mark.parametrize("pattern", ["*/*.txt", "**/c.txt"])
+def test_a_folder_that_cannot_be_read_is_an_error_until_it_is_excluded(pattern, write, monkeypatch):
+    write("", "locked/c.txt"), write("", "lost+found/c.txt")
+    scandir = os.scandir
+
+    def guarded(path):  # Permissions do not hold for root.
+        if "locked" in path or "lost+found" in path:
+            raise PermissionError(13, "Permission denied")
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", guarded)
+    with pytest.raises(PermissionError, match=r"cannot list locked/: .* exclude='locked/\*\*'"):
+        ckptds.read_lines(pattern)
+    assert list(ckptds.read_lines(pattern, exclude="locked/**")) == ["sub.txt/c.txt"]
+
+
+@pytest.mark.parametrize("pattern", ["./*.txt", "*//c.txt", "sub.txt/../?.txt", "*/../a.txt", "**/*/c.txt", "link/**"])
+def test_a_glob_finds_what_pythons_does(pattern):
+    os.symlink("sub.txt", "link")
+    expected = sorted(filter(os.path.isfile, glob.glob(pattern, recursive=True)))
+    assert list(Dataset.list_files(pattern)) == expected

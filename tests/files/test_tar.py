@@ -1,3 +1,4 @@
+import random
 import shutil
 import subprocess
 import tarfile
@@ -5,7 +6,8 @@ import tarfile
 import pytest
 
 import ckptds
-from tests.files.formats import restored, state_at, tar_bytes
+from tests.files.formats import state_at, tar_bytes
+from tests.helpers import restored
 
 
 def special(name, kind):
@@ -24,15 +26,17 @@ def test_adjacent_files_with_one_stem_make_a_sample(tar_format, write):
         (f"{long}.JPG", b"x" * 513),
         ("README", b"no extension"),
         ("b.txt", b""),
-        (f"{long}.txt", b"apart"),
+        ("__background__/c.txt", b""),
+        ("__meta__/info.json", b"{}"),
+        special("backup.2024", b"V"),
     ]
     samples = [
         {"__key__": long, "seg.png": b"\0" * 1024, "jpg": b"x" * 513},
         {"__key__": "b", "txt": b""},
-        {"__key__": long, "txt": b"apart"},
+        {"__key__": "__background__/c", "txt": b""},
     ]
     dataset = ckptds.read_tar(write(tar_bytes(members, tar_format)))
-    for position in range(4):
+    for position in range(3):
         assert list(restored(dataset, state_at(dataset, position))) == samples[position:]
 
 
@@ -72,3 +76,44 @@ def test_a_damaged_header_is_not_the_end(write):
 def test_a_file_that_would_be_lost_is_an_error(second, message, write):
     with pytest.raises(ValueError, match=message):
         list(ckptds.read_tar(write(tar_bytes([("a.txt", b"1"), second]))))
+
+
+def by_kind(count):
+    return [(f"{number}.{kind}", b"x") for kind in ("wav", "json") for number in range(count)]
+
+
+def annotated_later(count):
+    return [(f"{number}.{kind}", b"x") for number in range(count) for kind in ("wav", "txt")] + by_kind(count)[count:]
+
+
+@pytest.mark.parametrize(
+    "members", [by_kind(2), by_kind(100), annotated_later(3), random.Random(0).sample(by_kind(50), 100)]
+)
+def test_an_unsorted_archive_is_refused_and_reads_once_it_is_sorted(members, write):
+    with pytest.raises(ckptds.DataError, match="Sort the archive"):
+        list(ckptds.read_tar(write(tar_bytes(members)), on_error="skip"))
+    assert all({"wav", "json"} < sample.keys() for sample in ckptds.read_tar(write(tar_bytes(sorted(members)))))
+
+
+def test_a_restore_does_not_hide_that_an_archive_is_unsorted_and_a_short_one_yields_nothing(write):
+    dataset = ckptds.read_tar(write(tar_bytes(by_kind(100))))
+    with pytest.raises(ckptds.DataError, match="Sort the archive"):
+        next(restored(dataset, state_at(dataset, 100)))
+    with pytest.raises(ckptds.DataError, match="Sort the archive"):
+        next(iter(ckptds.read_tar(write(tar_bytes(by_kind(2))))))
+
+
+def test_samples_of_different_kinds_and_keys_that_recur_are_ordinary(write):
+    names = ["0.jpg", "1.png", "2.jpg", "0.jpg", "1.png"]
+    dataset = ckptds.read_tar(write(tar_bytes([(name, name.encode()) for name in names])))
+    assert list(dataset) == [{"__key__": name[0], name[2:]: name.encode()} for name in names]
+
+
+def test_an_archive_without_end_blocks_reads_with_a_warning_if_its_last_sample_is_whole(write, caplog):
+    whole = tar_bytes(sorted(by_kind(3)))
+    dataset = ckptds.read_tar(write(whole[: 6 * 1024]))
+    for position in range(4):
+        assert [len(sample) for sample in restored(dataset, state_at(dataset, position))] == [3] * (3 - position)
+    assert "no end blocks" in caplog.text
+    with pytest.raises(ckptds.DataError, match="truncated"):
+        list(ckptds.read_tar(write(whole[: 5 * 1024])))

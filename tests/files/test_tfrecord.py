@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 import ckptds
-from tests.files.formats import masked_crc, restored, state_at, tfrecord_bytes
+from tests.files.formats import masked_crc, state_at, tfrecord_bytes
 from tests.files.tensorflow.write import FEATURES, RAW
+from tests.helpers import restored
 
 WRITTEN = Path(__file__).with_name("tensorflow")
 
@@ -16,7 +17,7 @@ def test_reads_what_tensorflow_wrote():
     assert tfrecord_bytes(RAW) == (WRITTEN / "raw.tfrecord").read_bytes()
 
 
-@pytest.mark.parametrize("name", ["examples.tfrecord", "examples-gzip.tfrecord"])
+@pytest.mark.parametrize("name", ["examples.tfrecord", "examples-gzip.tfrecord", "examples-zlib.tfrecord"])
 def test_parses_the_examples_that_tensorflow_wrote(name):
     examples = list(ckptds.read_tfrecord(WRITTEN / name).map(ckptds.parse_example))
     assert [{name: array.tolist() for name, array in each.items()} for each in examples] == FEATURES
@@ -35,11 +36,6 @@ def test_empty_examples_and_features_parse_and_a_sequence_example_is_refused():
         ckptds.parse_example(b"plain text")
     with pytest.raises(TypeError, match="bytes-like"):
         ckptds.parse_example("text")
-
-
-def test_zlib_compression_is_named():
-    with pytest.raises(ValueError, match="ZLIB"):
-        list(ckptds.read_tfrecord(WRITTEN / "examples-zlib.tfrecord"))
 
 
 def test_every_bit_flip_is_an_error_and_only_one_in_a_payload_can_be_dropped(write):

@@ -186,6 +186,49 @@ def test_a_callback_that_looks_at_the_loader_takes_nothing_from_the_training():
     assert looks[:-1] == [(epoch, batch) for epoch, _, batch in expected("unknown")[1:]]
 
 
+@pytest.mark.parametrize("length", ["known", "unknown", "endless"])
+def test_epochs_of_so_many_steps_resume(tmp_path, length):
+    seen = check_every_checkpoint(tmp_path, lambda: Loader(dataset(length), steps_per_epoch=2))
+    assert seen == [(*divmod(step, 2), batch.tolist()) for step, batch in enumerate(dataset(length).repeat().take(6))]
+
+
+@pytest.mark.parametrize("length", ["known", "unknown"])
+def test_a_look_before_fit_costs_no_batch_and_no_validation(length):
+    loader = Loader(dataset(length))
+    next(iter(loader))
+    model = fit(loader, validation=[np.zeros(1)], num_sanity_val_steps=0)
+    assert (model.seen, len(model.validated)) == (expected(length), EPOCHS)
+
+
+def test_a_look_before_fit_keeps_a_position_that_was_set_on_purpose():
+    loader = Loader(dataset("unknown"))
+    loader.advance(1)
+    next(iter(loader))
+    assert [batch for _, _, batch in fit(loader).seen] == [batch for _, _, batch in expected("unknown")[1:]]
+
+
+@pytest.mark.parametrize("as_callback", [False, True])
+@pytest.mark.parametrize("length", ["known", "unknown"])
+def test_the_learning_rate_finder_costs_no_batch_and_no_validation(tmp_path, length, as_callback):
+    class Forget(pl.Callback):
+        def on_train_start(self, trainer, model):
+            model.seen.clear(), model.validated.clear()
+
+    model, loader, search = Model(), Loader(dataset(length)), {"update_attr": False, "early_stop_threshold": None}
+    callbacks = [Forget(), *[pl.callbacks.LearningRateFinder(num_training_steps=4, **search)] * as_callback]
+    trainer = make_trainer(default_root_dir=tmp_path, callbacks=callbacks)
+    if not as_callback:
+        pl.tuner.Tuner(trainer).lr_find(model, loader, [np.zeros(1)], num_training=4, **search)
+    trainer.fit(model, loader, [np.zeros(1)])
+    assert (model.seen, len(model.validated)) == (expected(length), EPOCHS)
+
+
+@pytest.mark.parametrize("length", ["known", "unknown"])
+def test_overfit_batches_are_the_same_in_each_epoch(tmp_path, length):
+    seen = check_every_checkpoint(tmp_path, lambda: Loader(dataset(length)), overfit_batches=2)
+    assert seen == [(epoch, index, batch) for epoch in range(EPOCHS) for _, index, batch in expected(length)[:2]]
+
+
 def test_two_loaders_each_get_their_own_state(tmp_path):
     class Pairs(Model):
         def training_step(self, batch, batch_idx):

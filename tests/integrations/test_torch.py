@@ -1,6 +1,7 @@
 """TorchLoader, torch datasets as sources, and torch.distributed.checkpoint."""
 
 import collections
+import dataclasses
 import io
 import json
 import os
@@ -90,6 +91,16 @@ def test_what_torch_has_no_dtype_for_stays_as_it_is():
 def test_device_moves_every_tensor():
     batch = converted({"array": np.zeros(2), "tensors": [torch.zeros(1)]}, device="meta")
     assert batch["array"].is_meta and batch["tensors"][0].is_meta
+
+
+@pytest.mark.parametrize("options", [{}, {"frozen": True, "slots": True}], ids=str)
+def test_device_moves_the_tensors_of_a_dataclass_or_a_user_dict_and_keeps_the_class(options):
+    kind = dataclasses.make_dataclass("Batch", ["x", "more"], **options)
+    original = kind(torch.zeros(2), collections.UserDict(y=np.zeros(1)))
+    batch = converted(original, device="meta")
+    assert (type(batch), type(batch.more)) == (kind, collections.UserDict)
+    assert batch.x.is_meta and batch.more["y"].is_meta
+    assert original.x.is_cpu and type(original.more["y"]) is np.ndarray
 
 
 @pytest.mark.skipif(torch.accelerator.is_available(), reason="pinning works here")
@@ -190,7 +201,21 @@ def run_rank(folder, rank):
     dcp.load({"loader": loader}, checkpoint_id=f"{folder}/one")
     print(json.dumps([batch.tolist() for batch in islice(loader, 5)]))
     dcp.save({"loader": loader}, checkpoint_id=f"{folder}/two")
+    check_that_only_rank_0_need_read(folder, rank)
     torch.distributed.destroy_process_group()
+
+
+def check_that_only_rank_0_need_read(folder, rank):
+    loader = TorchLoader(Dataset.range(20))
+    for step in (0, 3, 6):  # The tensor makes rank 1 the one with less to write, whose copy would be kept.
+        dcp.save({"weights": torch.zeros(9), "loader": loader}, checkpoint_id=f"{folder}/idle{step}")
+        loader = TorchLoader(Dataset.range(20))
+        dcp.load({"loader": loader}, checkpoint_id=f"{folder}/idle{step}")
+        assert loader.position == step
+        list(islice(loader, 0 if rank else 3))
+    dcp.save({f"loader{rank}": loader}, checkpoint_id=f"{folder}/each")
+    dcp.load({f"loader{rank}": loader}, checkpoint_id=f"{folder}/each")
+    assert loader.position == (6 if rank else 9)
 
 
 def test_a_distributed_checkpoint_goes_from_one_rank_to_two_and_back(tmp_path):
@@ -208,6 +233,7 @@ def test_a_distributed_checkpoint_goes_from_one_rank_to_two_and_back(tmp_path):
     finally:
         for rank in ranks:
             rank.kill()
+    assert [rank.returncode for rank in ranks] == [0, 0]
     seen += [left + right for left, right in zip(*shares, strict=True)]
 
     loader = TorchLoader(parts())

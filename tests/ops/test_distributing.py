@@ -6,6 +6,7 @@ import pytest
 import ckptds
 from ckptds import Dataset, MismatchError
 from tests.helpers import Counting, read, restored, state_at
+from tests.sampling import sampled
 
 
 def noisy(x, rng):
@@ -33,7 +34,7 @@ BATCHED = {
 }
 
 
-@pytest.mark.parametrize("world_size", [1, 2, 3, 8])
+@pytest.mark.parametrize("world_size", sampled([2, 1, 3, 8], 4))
 @pytest.mark.parametrize("ds", BATCHED.values(), ids=BATCHED)
 def test_ranks_are_a_view_of_one_stream_with_one_state(ds, world_size):
     whole, views = read(ds), [ds.distribute(world_size, rank) for rank in range(world_size)]
@@ -61,7 +62,7 @@ def test_a_short_batch_is_split_evenly_with_empty_arrays_if_need_be():
 def test_maps_before_batch_run_on_the_ranks_own_rows_only(source, workers):
     seen = []
     read(source.map(lambda x: seen.append(x) or x, workers).batch(6).distribute(2, 1))
-    assert sorted(seen) == [3, 4, 5, 9, 10, 11, 13]
+    assert sorted(seen) == [0, 1, 2, 3, 4, 5, 9, 10, 11, 13]  # Every rank makes the first rows, for the witness.
 
 
 def test_only_map_take_and_prefetch_may_follow():
@@ -149,7 +150,7 @@ def test_a_ranks_work_does_not_grow_with_the_other_ranks_parts():
         next(restored(Dataset.partitioned(make, num_parts).distribute(num_parts // 2, 1), blob))
         return make.calls, function.calls
 
-    assert calls(64) == calls(1024) == (18, 4)
+    assert calls(64) == calls(1024) == (18, 8)  # A batch of each of its two parts, and one for the witness.
 
 
 @pytest.mark.parametrize("between", [lambda ds: ds, lambda ds: ds.map(abs), lambda ds: ds.map(abs, 2).prefetch(3)])
@@ -173,3 +174,30 @@ def test_advance_on_a_rank_steps_over_a_failure_that_read_ahead_has_met():
     assert read(it, 1) == [[2, 3]]
     assert failed.wait(60)
     assert (it.advance(1), read(it)) == (1, [[10, 11], [13]])
+
+
+@pytest.mark.parametrize(
+    "source", [Dataset.range(9), Dataset.range(9).filter(lambda _: True), Dataset.range(9).map(abs, 2)]
+)
+def test_collate_gets_the_plain_list_of_the_ranks_own_elements(source):
+    assert read(source.batch(4, collate=repr)) == ["[0, 1, 2, 3]", "[4, 5, 6, 7]", "[8]"]
+    assert read(source.batch(4, collate=repr).distribute(2, 0)) == ["[0, 1]", "[4, 5]", "[8]"]
+    assert read(source.batch(4, collate=np.array).distribute(2, 1)) == [[2, 3], [6, 7], []]
+    with pytest.raises(ValueError, match="drop_remainder=True"):
+        read(source.batch(4, collate=repr).distribute(2, 1))
+    assert read(source.batch(4, True, collate=repr).distribute(2, 1)) == ["[2, 3]", "[6, 7]"]
+
+
+def test_asking_for_the_cardinality_before_distribute_changes_nothing():
+    def length(ask):
+        ds = Dataset.partitioned(lambda i: Dataset.range(3).repeat().filter(bool).batch(2), 2).take(7)
+        assert not ask or ds.cardinality() == ckptds.UNKNOWN
+        return ds.distribute(2, 0).cardinality()
+
+    assert length(True) == length(False) == 7
+
+
+def test_a_rank_takes_its_dtype_from_its_own_rows():
+    ds = Dataset.from_sequence([1, 2, 3.5, 4]).batch(4)
+    shares = [next(iter(ds.distribute(2, rank))) for rank in range(2)]
+    assert [(share.dtype.kind, share.tolist()) for share in shares] == [("i", [1, 2]), ("f", [3.5, 4.0])]

@@ -142,3 +142,29 @@ def test_repeating_an_empty_stream_ends_but_an_epoch_that_is_empty_by_chance_doe
 def test_an_error_names_the_element_that_the_function_failed_on(stage):
     with pytest.raises(ValueError, match="on the element 'bad'"):
         read(stage(Dataset.from_sequence(["1", "bad"])).map(str).batch(2))
+
+
+def test_draws_before_a_cache_are_the_same_in_every_part_and_those_after_it_differ():
+    def of_two_parts(part):
+        return read(Dataset.partitioned(lambda _: part().batch(3), 2).unbatch())
+
+    before = of_two_parts(lambda: Dataset.range(3).random_map(draw, seed=1).cache())
+    after = of_two_parts(lambda: Dataset.range(3).cache().random_map(draw, seed=1))
+    assert before[:3] == before[3:] and len(set(before)) == 3 and len(set(after)) == 6
+
+
+def test_a_batch_after_a_scan_makes_copies_of_its_value_rare():
+    copies = []
+
+    class Growing:
+        def __deepcopy__(self, memo):
+            copies.append(self)
+            return self
+
+    def copies_in(ds):
+        copies.clear()
+        read(ds)
+        return len(copies)
+
+    scanned = Dataset.range(1000).scan(Growing(), lambda value, x: (value, x))
+    assert copies_in(scanned) >= 1000 and copies_in(scanned.batch(100)) < 20

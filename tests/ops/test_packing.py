@@ -57,7 +57,7 @@ def test_packing_resumes_at_every_row_from_a_small_state_after_a_short_replay(mo
     whole, it = read(ds), ds.iterator()
     for position in range(len(whole) + 1):
         blob, tokenize.calls = it.save_state(), 0
-        again = restored(ds, blob)
+        again = restored(ds, blob, verify=False)
         assert len(blob) < 500
         assert tokenize.calls <= (1 if mode == "concat" else 90)
         assert read(again, 70) == whole[position : position + 70]

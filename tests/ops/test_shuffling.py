@@ -60,7 +60,7 @@ def test_a_restore_reads_under_four_buffers_and_maps_under_one(position):
     ds = Dataset.counter().filter(predicate).map(function).shuffle(100)
     blob = state_at(ds, position)
     predicate.calls = function.calls = 0
-    restored(ds, blob)
+    restored(ds, blob, verify=False)
     assert (predicate.calls < 400, function.calls) == (True, 99)
 
 
@@ -91,3 +91,9 @@ def test_the_order_is_the_same_under_any_hash_seed():
         print([next(it) for _ in range(30)])
     """
     assert len({run_python(code, hash_seed=seed) for seed in (1, 2, 3)}) == 1
+
+
+@pytest.mark.parametrize(("size", "classes"), [(1000, 5.9), (1500, 8.1)])
+def test_a_buffer_mixes_sorted_classes_as_much_as_the_manual_says(size, classes):
+    labels = Dataset.from_tensor_slices(np.repeat(np.arange(64), 500))
+    assert np.mean([len(set(batch)) for batch in labels.shuffle(size).batch(64)]) == pytest.approx(classes, abs=0.05)

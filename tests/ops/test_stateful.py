@@ -216,6 +216,7 @@ def test_resumes_grain_with_the_tuple_in_its_packers_state():
     assert_resumes_everywhere(factory, list(factory()))
 
 
+@pytest.mark.filterwarnings("ignore:.*has set_epoch")
 def test_resumes_a_hugging_face_iterable():
     datasets = pytest.importorskip("datasets")
     table = datasets.Dataset.from_dict({"x": range(7)})

@@ -9,6 +9,7 @@ import sys
 import numpy as np
 import pytest
 
+import ckptds
 from ckptds import Dataset
 from tests.parallel.helpers import ROOT
 
@@ -56,3 +57,16 @@ def test_the_example_runs():
     command = [sys.executable, ROOT / "examples" / "dask_cluster.py"]
     printed = subprocess.check_output(command, text=True, timeout=300, env=os.environ | {"PYTHONPATH": str(ROOT)})
     assert "40 batches, equal to a run without the cluster: True" in printed
+
+
+def test_an_index_is_built_on_the_cluster(client, tmp_path):
+    def parse(file, offset):
+        assert distributed.get_worker()
+        return ((line, file.tell()) for line in file)
+
+    for number in range(5):
+        (tmp_path / f"{number}.txt").write_text(f"{number}\n" * number)
+    reader = ckptds.read_records(tmp_path / "*.txt", parse)
+    assert ckptds.build_index(reader, tmp_path / "a", executor=client.get_executor(), check=True) == (5, 5, 10, 0, [])
+    ckptds.build_index(ckptds.read_jsonl(tmp_path / "*.txt"), tmp_path / "b", executor=client.get_executor())
+    assert list(ckptds.read_jsonl(tmp_path / "*.txt", index=tmp_path / "b")) == [1, 2, 2, 3, 3, 3, 4, 4, 4, 4]

@@ -104,6 +104,7 @@ def test_killed_workers_are_replaced_with_a_log_line(ahead, caplog):
     assert "SIGKILL" in caplog.text
 
 
+@pytest.mark.thorough
 @PROCESSES
 def test_an_element_that_always_kills_its_worker_is_blamed_alone(ahead):
     def fatal(x):
@@ -118,18 +119,15 @@ def test_an_element_that_always_kills_its_worker_is_blamed_alone(ahead):
         assert list(it) == list(range(334, 400))
 
 
-def test_a_loader_gets_past_a_fatal_element_with_a_filter_and_adapt():
-    def loader(ds):
-        return Loader(ds.map(lambda x: os._exit(3) if x == 5 else x, 1, executor="process").batch(2))
-
-    with loader(Dataset.range(9)) as failing:
+@pytest.mark.thorough
+def test_a_loader_steps_over_a_fatal_element_as_the_error_says():
+    ds = Dataset.range(9).map(lambda x: os._exit(3) if x == 5 else x, 1, executor="process").batch(2)
+    with Loader(ds) as loader:
         seen = []
-        with pytest.raises(RuntimeError, match=r"Loader, filter .* adapt=True"):
-            seen.extend(batch.tolist() for batch in failing)
-        state = failing.state_dict()
-    with loader(Dataset.range(9).filter(lambda x: x != 5)) as mended:
-        mended.load_state_dict(state, adapt=True)
-        assert seen + [batch.tolist() for batch in mended] == [[0, 1], [2, 3], [4, 6], [7, 8]]
+        with pytest.raises(RuntimeError, match=r"advance\(1\) on the iterator or the loader"):
+            seen.extend(batch.tolist() for batch in loader)
+        loader.advance(1)
+        assert seen + [batch.tolist() for batch in loader] == [[0, 1], [2, 3], [6, 7], [8]]
 
 
 def test_ignore_errors_hides_neither_a_death_nor_a_result_that_cannot_travel():

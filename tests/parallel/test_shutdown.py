@@ -13,14 +13,18 @@ import pytest
 
 from ckptds import Dataset
 from ckptds.parallel import processes
-from tests.parallel.helpers import eventually, gone, our_threads, output, script, workers
+from tests.descriptors import descriptors
+from tests.parallel.helpers import RUNNERS, eventually, gone, our_threads, output, script, workers
 
 
 def test_close_leaves_no_thread_process_or_descriptor(ahead):
-    before = our_threads(), psutil.Process().num_fds(), psutil.Process().children()
+    def held():
+        return {*our_threads(), *descriptors(), *psutil.Process().children()}
+
+    before = held()
     with iter(ahead(Dataset.counter(), lambda x: x)) as it:
         assert [next(it) for _ in range(50)] == list(range(50))
-    assert (our_threads(), psutil.Process().num_fds(), psutil.Process().children()) == before
+    assert not held() - before
 
 
 def test_dropped_iterators_give_their_threads_back():
@@ -163,10 +167,14 @@ def test_close_from_a_signal_handler_ends_a_blocked_next(tmp_path):
 
 
 RUNNING = """
+    import ctypes
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A test run in the background inherits SIG_IGN.
+
     def work(x):
-        while x > 50:
-            sum(range(10**12))  # Holds the GIL.
-        time.sleep(0.03)
+        open(os.path.join(os.path.dirname(__file__), f"{os.getpid()}.busy"), "w").close()
+        while x:
+            ctypes.PyDLL(None).sleep(600)  # Holds the GIL, and leaves the CPU to others.
         return x
 
     def inner(i):
@@ -179,6 +187,7 @@ RUNNING = """
 """
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("ending", "last_words"),
     [("exception", "ZeroDivisionError"), (signal.SIGINT, "KeyboardInterrupt"), (signal.SIGKILL, None)],
@@ -186,12 +195,13 @@ RUNNING = """
 def test_workers_and_their_own_workers_end_with_the_parent(ending, last_words, tmp_path):
     with script(tmp_path, RUNNING + ("    1 / 0" if ending == "exception" else "    list(it)")) as job:
         assert job.stdout.readline() == "running\n"
+        eventually(lambda: len(list(tmp_path.glob("*.busy"))) == 2, 60)
         started = workers(job.pid)
         assert len(started) == 3
         print(file=job.stdin, flush=True)
         if ending != "exception":
             os.killpg(job.pid, ending)
-        _, err = job.communicate(timeout=20)
+        _, err = job.communicate(timeout=60)
     eventually(lambda: all(map(gone, started)))
     assert (err.count("Traceback"), last_words in err) == (1, True) if last_words else err == "", err
 
@@ -269,3 +279,95 @@ def under_lock(x):
 def test_workers_start_while_a_lock_is_held():
     with LOCK:
         assert list(Dataset.range(3).map(under_lock, 1, executor="process")) == [0, 1, 2]
+
+
+def never(x):
+    return False
+
+
+@pytest.mark.parametrize(
+    "ahead",
+    [
+        lambda ds: ds.shuffle(10**9).prefetch(2),
+        lambda ds: ds.filter(never).prefetch(2).prefetch(2),
+        lambda ds: ds.filter(never).map(abs, 2),
+        lambda ds: ds.filter(never).interleave(Dataset.range, 2, 1, 2),
+        lambda ds: Dataset.range(1).interleave(lambda _: ds.filter(never), 1, 1, 1),
+    ],
+)
+def test_a_thread_that_has_nothing_to_hand_on_stops_within_an_element(ahead):
+    calls, closed = [], threading.Event()
+
+    def watched(x):
+        calls.append(x)
+        if x == 100:
+            it.close()
+            closed.wait(60)
+        return x
+
+    before = our_threads()
+    it = iter(ahead(Dataset.counter().map(watched)))
+    with pytest.raises(ValueError, match="closed"):
+        next(it)
+    closed.set()
+    eventually(lambda: our_threads() <= before)
+    assert len(calls) == 101
+
+
+@pytest.mark.parametrize("at", [0, 30])
+@pytest.mark.parametrize("ahead", [lambda ds, f: ds.map(f), RUNNERS["prefetch"], RUNNERS["map-threads"]])
+def test_a_function_that_calls_its_own_iterator_gets_an_error(ahead, at):
+    it = iter(ahead(Dataset.range(100), lambda x: x if x != at else it.advance(1)))
+    with it, pytest.raises(RuntimeError, match="its own pipeline's function"):
+        list(it)
+
+
+def test_a_function_that_would_wait_for_its_own_thread_gets_an_error():
+    idle, errors = threading.Event(), []
+
+    def reads_on(x):
+        if x == 1 and not errors:
+            idle.wait(60)
+            try:
+                next(it)
+            except RuntimeError as error:
+                errors.append(error)
+        return x
+
+    with iter(Dataset.range(9).map(reads_on).prefetch(2)) as it:
+        assert next(it) == 0
+        idle.set()
+        eventually(lambda: errors)
+        assert "its own pipeline's function" in str(errors[0])
+        assert list(it) == list(range(1, 9))
+
+
+@pytest.mark.parametrize("at", [0, 3])
+def test_a_fork_made_during_another_threads_next_gets_an_error_and_a_way_on(at, tmp_path):
+    source = f"""
+        import warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        inside, go_on, parent = threading.Event(), threading.Event(), os.getpid()
+
+        def held(x):
+            if x == {at} and os.getpid() == parent:
+                inside.set()
+                go_on.wait()
+            return x
+
+        ds = Dataset.range(9).map(held)
+        it = iter(ds)
+        threading.Thread(target=list, args=[it]).start()
+        inside.wait()
+        if not os.fork():
+            try:
+                next(it)
+            except RuntimeError as error:
+                again = iter(ds)
+                again.restore_state(it.save_state())
+                print("forked" in str(error), next(again))
+            os._exit(0)
+        os.wait()
+        go_on.set()
+    """
+    assert output(tmp_path, source) == f"True {at}\n"

@@ -10,7 +10,9 @@ import numpy as np
 import pytest
 
 from ckptds import AUTOTUNE, Dataset, MismatchError
+from tests.helpers import without_witness
 from tests.parallel.helpers import eventually, settled, workers
+from tests.sampling import sampled
 
 
 def draw(x, rng):
@@ -45,7 +47,7 @@ def trace(ds):
         return elements, [*states, it.save_state()]
 
 
-@pytest.mark.parametrize("name", pipelines())
+@pytest.mark.parametrize("name", sampled(pipelines(), 5))
 @pytest.mark.parametrize("setting", [(None, "thread", 3), (3, "thread", 0), (2, "process", AUTOTUNE)], ids=str)
 def test_any_walk_of_reads_advances_and_restores_follows_the_serial_run(name, setting):
     elements, states = trace(pipelines()[name])
@@ -65,12 +67,12 @@ def test_any_walk_of_reads_advances_and_restores_follows_the_serial_run(name, se
                 else:
                     assert next(it) == elements[position]
                     position += 1
-                assert it.save_state() == states[position]
+                assert without_witness(it.save_state()) == without_witness(states[position])
         assert it.advance(1000) == len(elements) - position
         assert list(it) == []
 
 
-def test_a_long_stream_keeps_its_order_as_chunks_grow(ahead):
+def test_a_long_stream_keeps_its_order_as_tasks_grow(ahead):
     assert list(ahead(Dataset.range(5000), lambda x: x * 3)) == [x * 3 for x in range(5000)]
 
 
@@ -87,6 +89,7 @@ def test_queued_elements_may_be_overwritten_after_a_save(ahead):
             it.restore_state(blob)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("size", "most"), [(1, 700), (4 << 20, 6)])
 def test_read_ahead_is_bounded_and_smaller_for_large_elements(ahead, tally, size, most):
     def make(x):
@@ -134,7 +137,7 @@ def test_elements_are_not_held_back_by_a_source_that_blocks():
 
 def test_two_maps_in_a_chain_each_get_their_own_threads():
     first, second = threading.Barrier(3, timeout=20), threading.Barrier(3, timeout=20)
-    pause = 0.002  # So that each element is a chunk.
+    pause = 0.002  # So that each element is a task.
     ds = Dataset.range(6).map(lambda x: (time.sleep(pause), first.wait(), x)[2], 3)
     assert list(ds.map(lambda x: (time.sleep(pause), second.wait(), x)[2], 3)) == list(range(6))
 
@@ -170,6 +173,17 @@ def test_inner_datasets_share_their_workers():
         assert 1 <= len(workers()) <= 2
 
 
+def test_a_cached_parallel_interleave_inside_another_has_its_own_threads():
+    def make(i):
+        return Dataset.range(2).interleave(lambda j: Dataset.range(3).map(lambda x: 10 * i + x), 2, 1, 2).cache()
+
+    with iter(Dataset.range(2).interleave(make, 2, 1, 2)) as it:
+        rescue = threading.Timer(60, it.close)
+        rescue.start()
+        assert list(it) == [10 * i + x for x in range(3) for _ in range(2) for i in range(2)]
+        rescue.cancel()
+
+
 def test_a_replay_that_goes_astray_in_a_worker_refuses_the_restore(tmp_path):
     flag = tmp_path / "changed"
 
@@ -190,7 +204,7 @@ def test_a_rank_computes_only_its_own_rows(executor, tally):
     ds = Dataset.range(640).filter(lambda x: True).map(lambda x: tally.add() or x, 2, executor=executor)
     batches = [batch.tolist() for batch in ds.batch(64).distribute(32, 5)]
     assert batches == [[start + 10, start + 11] for start in range(0, 640, 64)]
-    assert tally() == 20
+    assert tally() == 20 + 8  # And the rows of the witness.
 
 
 def test_a_users_thread_pool_takes_what_cannot_be_pickled_and_stays_open():

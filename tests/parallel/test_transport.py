@@ -108,3 +108,32 @@ def test_a_script_needs_no_main_guard_and_gets_its_own_classes_back_unharmed(ahe
         print(rows == [Row(0), Row(1), Row(2)], [row.scaled() for row in rows])
     """
     assert output(tmp_path, source) == "started\nTrue [0, 10, 20]\n"
+
+
+HOLDERS = {
+    "unique": lambda ds: ds.unique(),
+    "groups": lambda ds: ds.group_by_window(lambda x: int(x) * (x % 2), lambda _, window: window, 2),
+    "buckets": lambda ds: ds.bucket_by_sequence_length(lambda x: x % 2, [1], [2, 4000]).map(
+        lambda batch: batch.tolist()
+    ),
+    "shuffled groups": lambda ds: ds.group_by_window(lambda x: x % 3, lambda _, window: window, 4).shuffle(150),
+}
+
+
+@pytest.mark.parametrize("name", HOLDERS)
+def test_what_an_inner_dataset_holds_is_sent_once_and_not_with_each_element(name, monkeypatch):
+    sizes, receive = [], channel.Channel.receive
+
+    def counted(self):
+        packet = receive(self)
+        sizes.append(packet.size)
+        return packet
+
+    def run(*workers, **executor):
+        inner = HOLDERS[name](Dataset.from_sequence(range(4000)))
+        with iter(Dataset.range(1).interleave(lambda _: inner, 1, 1, *workers, **executor)) as it:
+            return [(x, it.save_state() if it.position % 97 == 0 else None) for x in it]
+
+    monkeypatch.setattr(channel.Channel, "receive", counted)
+    assert run(1, executor="process") == run()
+    assert sum(sizes) < 4000 * 400

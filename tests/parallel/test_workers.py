@@ -6,7 +6,7 @@ import os
 import pytest
 
 from ckptds import Dataset
-from ckptds.parallel import workers
+from ckptds.parallel import cpus
 
 
 @pytest.mark.parametrize(
@@ -22,14 +22,14 @@ def test_the_tightest_cgroup_quota_counts(membership, files, quota, tmp_path):
     for name, text in {"membership": membership, **files}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert workers.cpu_quota(tmp_path / "membership", tmp_path) == quota
+    assert cpus.cpu_quota(tmp_path / "membership", tmp_path) == quota
 
 
 @pytest.mark.parametrize(("allowed", "quota", "usable"), [(3, math.inf, 3), (64, 1.5, 2), (64, 0.1, 1)])
 def test_autotune_follows_affinity_and_quota(allowed, quota, usable, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(allowed)), raising=False)
-    monkeypatch.setattr(workers, "cpu_quota", lambda: quota)
-    assert workers.usable_cpus() == usable
+    monkeypatch.setattr(cpus, "cpu_quota", lambda: quota)
+    assert cpus.usable_cpus() == usable
 
 
 def test_bad_arguments_are_refused_at_the_call():

@@ -32,9 +32,9 @@ import ckptds
 from ckptds import CheckpointError, Dataset
 from ckptds._cli import main as ckptds_command
 from ckptds.codec.values import pack_value
-from ckptds.core.records import RecordFile
-from ckptds.core.stage import OPERATORS
-from ckptds.files import storage
+from ckptds.kernel.description import all_operators
+from ckptds.storage import stored as storage
+from ckptds.storage.records import RecordFile
 from tests.codec import fuzz as codec_fuzz
 from tests.codec.forging import forge, forge_records
 from tests.codec.samples import EVERYTHING
@@ -124,8 +124,8 @@ def change(parent, key, places, foreign, rng, way):
         parent[key] = new if -(2**63) <= new < 2**64 and way > 0.05 else rng.choice(HUGE)
     elif type(old) is bool and way < 0.6:
         parent[key] = not old
-    elif type(old) is str and old in OPERATORS and way < 0.6:
-        parent[key] = rng.choice(sorted(OPERATORS))
+    elif type(old) is str and old in all_operators() and way < 0.6:
+        parent[key] = rng.choice(sorted(all_operators()))
     elif type(old) is Nested and way < 0.6:
         parent[key] = codec_fuzz.mutate(closed(old), [closed(old)], rng)
     elif type(old) is list and old and way < 0.5:
@@ -173,6 +173,8 @@ def restore(dataset, blob, adapt=False):
         try:
             read_on(iterator)
         except (ValueError, TypeError) as error:  # Elements that a state holds by value may be anything.
+            if str(error).startswith("assert_cardinality:"):  # Its count has been moved apart from its input's.
+                return
             if not (b"bucket_by_sequence_length" in blob and str(error).startswith(("padded_batch:", "bucket_by"))):
                 assert not isinstance(error, CheckpointError), "refused only after the restore"
                 raise
@@ -357,7 +359,7 @@ def confined(folder):
     try:
         with (
             mock.patch.object(storage.Local, "__init__", inside),
-            mock.patch.object(storage.Remote, "__init__", side_effect=FileNotFoundError),
+            mock.patch("ckptds.storage.remote.Remote.__init__", side_effect=FileNotFoundError),
             warnings.catch_warnings(action="ignore"),
         ):
             yield

@@ -122,10 +122,19 @@ def pipelines(folder):
         "stateful": Dataset.from_stateful(Counting).take(9),
         "file cache": numbers.map(same).cache(folder / "cache"),
         "adaptable": adaptable(),
+        "splits": numbers.split([0.8, 0.2])[0].filter(keep).split([0.7, 0.3])[0],
+        "seeded": numbers.map(same, seed=1).assert_cardinality(20),
+        "by epoch": Dataset.by_epoch(inner).repeat(5),
+        "by size": documents.batch_by_size(length_of, 12, buffer_size=6),
     }
     for form in [*formats.UNCOMPRESSED, formats.COMPRESSED[0], formats.COMPRESSED[-1]]:
         pattern, _ = form.shards(folder)
         found[form.suffix] = form.read(pattern).shuffle(2)
+    for form in [*formats.STREAMS[:5], formats.STREAMS[6], formats.PARQUET, formats.COMPRESSED[2]]:
+        pattern, _ = form.shards(folder / "indexed")
+        index = form is formats.PARQUET or folder / f"{form.suffix}.index"
+        reader = form.read(pattern, index=index)
+        found[f"{form.suffix} by index"] = reader.shuffle(2 if form in formats.COMPRESSED else None)
     found["list_files"] = Dataset.list_files(str(folder / "*.txt")).repeat(2)
     return found
 

@@ -79,6 +79,7 @@ def test_batch_sizes_ahead_of_buffers_repeat_and_lose_nothing(after, phases):
     assert Counter(flat(seen)) == tally(after, list(range(60)) * 2)
 
 
+@pytest.mark.thorough
 @settings(derandomize=True, max_examples=80, deadline=None)
 @given(
     st.sampled_from(list(AFTER)),
@@ -97,6 +98,7 @@ def test_weights_and_new_sources_ahead_of_buffers_repeat_and_lose_nothing(after,
     assert Counter(flat(seen)) == tally(after, [*range(40), *range(100, 130), *range(200, 210)] * epochs)
 
 
+@pytest.mark.thorough
 @settings(derandomize=True, max_examples=200, deadline=None)
 @given(
     st.sampled_from(list(AFTER)),

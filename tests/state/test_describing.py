@@ -9,7 +9,7 @@ import pytest
 
 import ckptds
 from ckptds import CorruptBlobError, Dataset, MismatchError, describe_state
-from ckptds.files import storage
+from ckptds.storage import stored as storage
 from tests.state import hostile
 from tests.state.pipelines import inner, part, pipelines, same, states, wrapped
 
@@ -32,10 +32,11 @@ def test_a_state_is_described_in_full():
     last = blank | {"number": 3, "op": "map", "arguments": {}, "functions": {"map_func": "same"}}
     assert after(Dataset.range(4).repeat().prefetch(1).map(same, 2), 9, epoch=5) == {
         "kind": "state",
-        "format_version": 1,
+        "format_version": 2,
         "position": 9,
         "epoch": 5,
         "standalone": False,
+        "sources": [],
         "pipeline": last | {"inputs": [repeat | {"inputs": [source]}]},
     }
 

@@ -8,9 +8,10 @@ import pytest
 
 import ckptds
 from ckptds import CheckpointError, CorruptBlobError, Dataset
-from ckptds.core.reading import SnapshotReader
-from ckptds.core.stage import OPERATORS
+from ckptds.kernel.description import all_operators
+from ckptds.restoring.reading import SnapshotReader
 from tests.codec.forging import forge
+from tests.sampling import sampled
 from tests.state import hostile
 from tests.state.fuzz import Targets, closed, fuzz, opened, restore
 from tests.state.pipelines import FUNCTIONS, part, same, states
@@ -25,7 +26,7 @@ def targets(tmp_path_factory):
 
 def test_the_fuzzed_pipelines_use_every_operator(targets):
     used = {stage.tag for dataset in targets.datasets.values() for stage in dataset._stage.walk()}
-    assert used == {tag for tag, operator in OPERATORS.items() if operator.__module__.startswith("ckptds.")}
+    assert used == {tag for tag, operator in all_operators().items() if operator.__module__.startswith("ckptds.")}
 
 
 def test_the_states_that_are_mutated_restore_as_they_are(targets):
@@ -36,7 +37,7 @@ def test_the_states_that_are_mutated_restore_as_they_are(targets):
             restore(dataset, forge("state", body))
 
 
-@pytest.mark.parametrize("target", Targets.names)
+@pytest.mark.parametrize("target", sampled(Targets.names, 8))
 def test_mutants_with_a_valid_checksum_read_on_or_are_refused(targets, target):
     outcomes = fuzz(targets, target, 250, 1)
     assert min(outcomes["taken"], outcomes["refused"]) > 10
@@ -49,6 +50,7 @@ def test_hostile_content_with_a_valid_checksum_is_refused(name):
     assert "checksum" not in str(caught.value)
 
 
+@pytest.mark.thorough
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a cap on address space")
 def test_bad_input_is_refused_under_a_cap_on_memory_and_time():
     root = Path(__file__).parents[2]

@@ -72,7 +72,8 @@ def test_a_restore_gives_the_position_step_and_extra(tmp_path):
     iterator = Counter()
     checkpoint = CheckpointStore(str(tmp_path / "runs" / "a")).restore(iterator)
     assert_same([iterator.position, checkpoint.step, checkpoint.path, checkpoint.extra], [70, 7, path, extra])
-    assert read_checkpoint(path)[:2] == (7, b"a 70")
+    with path.open("rb") as file:
+        assert read_checkpoint(file, path)[:2] == (7, b"a 70")
     assert msgpack.unpackb(path.read_bytes())["ckptds"] == "checkpoint"
     with pytest.raises(dataclasses.FrozenInstanceError):
         checkpoint.step = 8
@@ -148,7 +149,7 @@ def test_only_damaged_files_is_an_error_and_not_a_fresh_start(tmp_path):
 
 def test_a_file_from_a_newer_format_is_neither_passed_over_nor_deleted(tmp_path):
     store, paths = fill(tmp_path, [1, 2])
-    paths[1].write_bytes(forge("checkpoint", b"\xc0", version=2))
+    paths[1].write_bytes(forge("checkpoint", b"\xc0", version=3))
     iterator = Counter()
     with pytest.raises(CorruptBlobError, match=f"{paths[1].name}.*upgrade ckptds"):
         store.restore(iterator)
@@ -201,7 +202,7 @@ def test_an_extra_that_cannot_be_encoded_touches_nothing(tmp_path):
     [
         (lambda folder: CheckpointStore(folder, keep=0), ValueError),
         (lambda folder: CheckpointStore(folder, keep=1.0), TypeError),
-        (lambda folder: CheckpointStore("s3://bucket/run"), ValueError),
+        (lambda folder: CheckpointStore("http://127.0.0.1/run"), ValueError),
         (lambda folder: CheckpointStore(folder).save(-1, Counter()), ValueError),
         (lambda folder: CheckpointStore(folder).save(2**64, Counter()), ValueError),
         (lambda folder: CheckpointStore(folder).save(True, Counter()), TypeError),
@@ -228,6 +229,7 @@ def test_large_extras_are_saved_with_no_copy_and_restored_with_one(tmp_path):
     assert_same(found, extra)
 
 
+@pytest.mark.thorough
 def test_sigkill_at_any_moment_leaves_the_last_whole_checkpoint(tmp_path):
     code = """
 iterator = Counter()

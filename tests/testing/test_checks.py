@@ -16,7 +16,7 @@ from tests.testing.test_planted import failure_of, history_in
 SIMPLE = sorted(
     set(testing.__all__)
     - {f"verify_{name}" for name in ("different_dataset", "run_with_breaks", "error_on_save", "next")}
-    - {"run_core_tests", "fuzz_restore_points"}
+    - {"run_core_tests", "fuzz_restore_points", "drill", "DrillReport"}
 )
 
 

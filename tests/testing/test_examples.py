@@ -11,6 +11,7 @@ def output_of(name, capsys, *arguments):
     return capsys.readouterr().out
 
 
+@pytest.mark.thorough
 def test_the_fuzzer_finds_the_shared_buffer_and_passes_the_mended_iterator(capsys):
     faulty, mended = output_of("fuzz_my_iterator.py", capsys).split("== MendedLines")
     assert "shares memory with the running iterator" in faulty

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 
 import ckptds
 from ckptds import Dataset
-from ckptds.core.stage import OPERATORS
+from ckptds.kernel.description import all_operators
 from ckptds.testing import strategies, verify_run_with_breaks
 from ckptds.testing.records import record
 
@@ -24,7 +24,7 @@ def test_every_public_method_every_reader_and_every_stage_is_drawn(tmp_path):
     tags = set()
 
     def draw(name):
-        @settings(quick, max_examples=100 if name == "shuffle" else 12)  # It has two stages, one of them rarer.
+        @settings(quick, max_examples=100 if name in ("shuffle", "map", "split") else 12)  # They have two stages each.
         @given(strategies.pipelines(including=name, max_operators=1))
         def uses_it(pipeline):
             assert f".{name}(" in pipeline.expression()
@@ -34,7 +34,7 @@ def test_every_public_method_every_reader_and_every_stage_is_drawn(tmp_path):
 
     for name in PUBLIC:
         draw(name)
-    assert {tag for tag, stage in OPERATORS.items() if stage.__module__.startswith("ckptds.")} == tags
+    assert {tag for tag, stage in all_operators().items() if stage.__module__.startswith("ckptds.")} == tags
 
 
 @settings(quick, max_examples=40)

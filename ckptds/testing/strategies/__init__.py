@@ -1,6 +1,6 @@
 """Hypothesis strategies: restore points, tensors, nested elements, and pipelines with a model of what they yield."""
 
-from ckptds.core.extras import require_extra
+from ckptds.common.extras import require_extra
 
 require_extra("hypothesis", "testing", "ckptds.testing.strategies")
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ckptds.testing.strategies import models, probes
-from ckptds.testing.strategies.plan import PREFETCH, WORKERS, Env, Maker, Plan, joined, num
-from ckptds.testing.strategies.unary import as_finite, as_ints, as_never_empty, as_values, batched, repeated, taken
+from ckptds.testing.strategies.plan import INLINE, PREFETCH, SEEDED, WORKERS, Env, Maker, Plan, joined, num
+from ckptds.testing.strategies.unary import as_finite, as_never_empty, as_values, in_int_batches, repeated, taken
 
 
 def _inputs(maker: Maker, plan: Plan, most: int) -> list[Plan]:
@@ -67,13 +67,24 @@ def _choose_from_datasets(maker: Maker, plan: Plan) -> Plan:
 def _sample_from_datasets(maker: Maker, plan: Plan) -> Plan:
     plans, seed, stop = _inputs(maker, plan, 3), maker.int(0, 3), maker.flag()
     weights = [1.0, *(maker.one_of(1.0, 0.3, 2.0, 0.0) for _ in plans[1:])]
-    arguments = f"[{', '.join(_codes(plans))}], {weights}"
+    later = [weight and maker.one_of(0.5, 3.0) for weight in weights]
+    arguments, shown = f"[{', '.join(_codes(plans))}], {weights}", f"{later}"
     if maker.flag():
         items = ", ".join(f'"{name}": {code}' for name, code in zip("abc", _codes(plans), strict=False))
-        arguments = f"{{{items}}}, {dict(zip('abc', weights, strict=False))}"
+        arguments, shown = (
+            f"{{{items}}}, {dict(zip('abc', weights, strict=False))}",
+            f"{dict(zip('abc', later, strict=False))}",
+        )
+    options: dict[str, Any] = {}
+    if maker.int(0, 2) == 2:
+        options["schedule"] = {(start := maker.int(0, 12)): later}
+        arguments += f", schedule={{{start}: {shown}}}"
+    if maker.int(0, 2) == 2:
+        options["measure"] = lambda x: 1 + num(x) % 4
+        arguments += ", measure=lambda *x: 1 + num(x) % 4"
     return joined(
         f"Dataset.sample_from_datasets({arguments}, seed={seed}, stop_on_empty_dataset={stop})",
-        lambda env: probes.mixed(plans, env, weights, seed, stop),
+        lambda env: probes.mixed(plans, env, weights, seed, stop, **options),
         plans,
         endless=(all if stop else any)(each.endless for each, weight in zip(plans, weights, strict=True) if weight),
         varies=True,
@@ -97,7 +108,7 @@ def _inner(maker: Maker) -> tuple[str, Plan]:
 def _fixed(maker: Maker, inner: Plan) -> str:
     """An inner pipeline's code is part of a function, which may not change between a save and a restore."""
     workers = ", num_parallel_calls=2" if maker.int(0, 7) == 7 else ""
-    return inner.code.replace(PREFETCH, "").replace(WORKERS, workers)
+    return inner.code.replace(PREFETCH, "").replace(WORKERS, workers).replace(SEEDED, INLINE)
 
 
 def _nested(maker: Maker, plan: Plan, call: str, order: Callable[[Iterator[Iterable[Any]]], Iterable[Any]]) -> Plan:
@@ -106,7 +117,7 @@ def _nested(maker: Maker, plan: Plan, call: str, order: Callable[[Iterator[Itera
     owner = plan.maps, plan.shards
 
     def change(xs: Iterator[Any], env: Env) -> Iterable[Any]:
-        return order(inner.model(Env(env.epoch, (*env.place, (*owner, i)), num(x))) for i, x in enumerate(xs))
+        return order(inner.model(env.inside((*owner, i), num(x))) for i, x in enumerate(xs))
 
     call = call.format(f"lambda *{name}: {_fixed(maker, inner)}")
     return plan.then(call, change, form=inner.form, varies=True, steady=False)
@@ -114,7 +125,7 @@ def _nested(maker: Maker, plan: Plan, call: str, order: Callable[[Iterator[Itera
 
 def _interleave(maker: Maker, plan: Plan) -> Plan:
     cycle, block = maker.one_of(2, 3, 1, 4), maker.one_of(2, 1, 3)
-    call = f"interleave({{}}, {cycle}, {block}{WORKERS})"
+    call = f"interleave({{}}, {cycle}, {block}{WORKERS}{maker.init()})"
     return _nested(maker, plan, call, lambda datasets: models.interleaved(datasets, cycle, block))
 
 
@@ -122,19 +133,29 @@ def partitioned(maker: Maker, num_parts: int | None = None) -> Plan:
     """With `num_parts`, the parts end together or never, so that ranks can share them."""
     name, part = _inner(maker)
     balanced, parts, size = num_parts is not None, num_parts or maker.int(1, 4), maker.int(1, 3)
-    part = batched(as_ints(repeated(part, None) if balanced else part), size)
+    part = in_int_batches(maker, repeated(part, None) if balanced else part, size)
     part = taken(part, maker.int(0, 12)) if balanced and maker.flag() else part
 
     def model(env: Env) -> Iterator[Any]:
-        return models.side_by_side([part.model(Env(env.epoch, (*env.place, (0, (), i)), i)) for i in range(parts)])
+        return models.side_by_side([part.model(env.inside((0, (), i), i)) for i in range(parts)])
 
-    code = f"Dataset.partitioned(lambda {name}: {_fixed(maker, part)}, {parts}{WORKERS})"
+    code = f"Dataset.partitioned(lambda {name}: {_fixed(maker, part)}, {parts}{WORKERS}{maker.init()})"
     return Plan(code, model, "batch", endless=part.endless, varies=True, steady=False)
+
+
+def by_epoch(maker: Maker) -> Plan:
+    name, inner = _inner(maker)
+
+    def model(env: Env) -> Iterable[Any]:
+        return inner.model(env._replace(argument=num(env.epoch_number)))
+
+    code = f"Dataset.by_epoch(lambda {name}: {_fixed(maker, inner)})"
+    return Plan(code, model, inner.form, varies=True, steady=False)
 
 
 def distributed(maker: Maker, plan: Plan) -> Plan:
     rank = maker.int(0, (world_size := maker.int(1, 3)) - 1)
-    plan = batched(as_ints(plan), maker.int(1, 3) * world_size)
+    plan = in_int_batches(maker, plan, maker.int(1, 3) * world_size)
     call = f"distribute({world_size}, {rank})"
     return replace(plan.then(call, lambda xs, _: (np.array_split(x, world_size)[rank] for x in xs)), form="doc")
 

@@ -5,6 +5,7 @@ import inspect
 import os
 import random
 import re
+import warnings
 from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
@@ -14,11 +15,13 @@ import xxhash
 
 from ckptds.dataset import Dataset
 from ckptds.testing.strategies import plan as plans
-from ckptds.testing.strategies.plan import PREFETCH, WORKERS, Env, Plan
+from ckptds.testing.strategies.plan import INLINE, PREFETCH, SEEDED, WORKERS, Env, Plan
 
 _NUM = re.sub(r": Any| -> int|\n +\"\"\".*", "", inspect.getsource(plans.num))
+_THREADS = rf"{PREFETCH}|{WORKERS}|\.prefetch\(\d\)|, num_parallel_calls=2"
 _IMPORTS = {
     "gzip.": "import gzip",
+    "random.randrange": "import random",
     "tarfile.": "import tarfile",
     "tempfile.": "import tempfile",
     "Path(": "from pathlib import Path",
@@ -30,14 +33,19 @@ _IMPORTS = {
 
 
 class Running(NamedTuple):
-    """How a pipeline is run. None of it may change what the pipeline yields, or whether a state restores."""
+    """How a pipeline is run. None of it may change what the pipeline yields, or whether a state restores.
+
+    Attributes:
+        workers: The number of workers of a parallel stage, or None for no such stage.
+        executor: With "process", one stage gets processes and the others threads.
+        prefetch: The depth of each added prefetch, or None for none.
+        where: Seeds the choice of the stages that get workers, or a prefetch after them.
+    """
 
     workers: int | None = None
     executor: Literal["thread", "process"] = "thread"
-    """With "process", one stage gets processes and the others threads."""
     prefetch: int | None = None
     where: int = 0
-    """Seeds the choice of the stages that get workers, or a prefetch after them."""
 
 
 SERIAL = Running()
@@ -54,13 +62,23 @@ class Pipeline:
         """The world sizes that `distribute` takes after it, if it was drawn with `distributable=True`."""
 
     def expected(self, count: int | None = None, *, epoch: int = 0) -> list[Any]:
-        """The first `count` elements or, of a pipeline that ends, all of them, by the model."""
+        """The first `count` elements of epoch number `epoch`, by the model. Without a count it is all of them.
+
+        For example:
+
+            assert list(pipeline.build(folder).take(5)) == pipeline.expected(5)
+        """
         if count is None and self.endless:
             raise ValueError("the pipeline has no end, so expected needs a count")
         return [copy.deepcopy(each) for each in islice(self._plan.model(Env((epoch,))), count)]
 
     def expression(self, running: Running = SERIAL) -> str:
-        """The one expression that makes the dataset."""
+        """The one expression that makes the dataset, with the workers and prefetches of `running`.
+
+        For example:
+
+            print(pipeline.expression(Running(workers=2)))
+        """
         choose, processes = random.Random(running.where), [", executor='process'"] * (running.executor == "process")
 
         def fill(place: re.Match[str]) -> str:
@@ -70,14 +88,25 @@ class Pipeline:
                 return f", num_parallel_calls={running.workers}{processes.pop() if processes else ''}"
             return ""
 
-        return re.sub(f"{PREFETCH}|{WORKERS}", fill, self._plan.code + PREFETCH)
+        # Whatever lies downstream of a seeded map, or encloses it, comes after it in the code.
+        before, *after = re.split(f"(?={SEEDED}|{INLINE})", self._plan.code + PREFETCH, maxsplit=1)
+        code = re.sub(f"{PREFETCH}|{WORKERS}", fill, before) + re.sub(_THREADS, "", "".join(after))
+        workers = f", num_parallel_calls={running.workers}{processes.pop()}" if processes and running.workers else ""
+        return code.replace(SEEDED, workers, 1).replace(SEEDED, "").replace(INLINE, "")
 
     def build(
         self, folder: str | os.PathLike[str], running: Running = SERIAL, *, on_call: Callable[[], None] | None = None
     ) -> Dataset:
-        """A new dataset. Its files are written, once, in a folder of its own under `folder`.
+        """A new dataset.
 
-        `on_call` is called inside most of the pipeline's functions, for a test to count calls or to raise an error.
+        Args:
+            folder: Its files are written, once, in a folder of its own under this one.
+            running: The workers and prefetches to give it.
+            on_call: Is called inside most of the pipeline's functions, for a test to count calls or to raise an error.
+
+        For example:
+
+            ds = pipeline.build(tmp_path, Running(workers=2, prefetch=1))
         """
         own = Path(folder, xxhash.xxh3_64_hexdigest(repr((self._setup, self._plan.code)).encode()))
         lines = [] if own.exists() else self._setup
@@ -85,7 +114,9 @@ class Pipeline:
         num = plans.num if on_call is None else _calling(on_call)
         namespace: dict[str, Any] = {"__name__": "pipeline", "folder": own, "num": num}
         code = "\n".join([*lines, f"ds = {self.expression(running)}"])
-        exec(f"{_imports(code)}\n{code}", namespace)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "the stages before split")  # Drawn on purpose.
+            exec(f"{_imports(code)}\n{code}", namespace)
         dataset: Dataset = namespace["ds"]
         return dataset
 

@@ -13,6 +13,8 @@ T = TypeVar("T")
 
 WORKERS, PREFETCH = "<workers>", "<prefetch>"
 """Places in a plan's code at which a `Running` may put workers or a prefetch."""
+SEEDED, INLINE = "<seeded or inline>", "<inline>"
+"""The place in a map with a seed, if it may be given processes and if not. Nothing after it may run on a thread."""
 
 
 def num(x: Any) -> int:
@@ -36,6 +38,15 @@ class Env(NamedTuple):
     """For each enclosing inner dataset or part: its owner's `maps` and `shards`, and its number."""
     argument: int = 4
     """`num` of what the nearest enclosing inner dataset or part was made from."""
+    number: int | None = None
+    """The epoch that `by_epoch` is told, where that is not the iterator's."""
+
+    @property
+    def epoch_number(self) -> int:
+        return self.epoch[0] if self.number is None else self.number
+
+    def inside(self, place: tuple[Any, ...], argument: int) -> Env:
+        return self._replace(place=(*self.place, place), argument=argument)
 
 
 Model: TypeAlias = Callable[[Env], Iterable[Any]]
@@ -56,8 +67,9 @@ class Plan:
     steady: bool = True
     """Its length does not."""
     maps: int = 0
-    """How many `random_map`s lie upstream."""
+    """How many `random_map`s and seeded maps lie upstream."""
     shards: tuple[tuple[int, int], ...] = ()
+    """The count and the index of each shard upstream. For a split the count is negative."""
 
     def then(self, call: str, change: Callable[[Iterator[Any], Env], Iterable[Any]], **facts: Any) -> Plan:
         """This plan with one more operator, which keeps random access only if `facts` say so."""
@@ -102,6 +114,7 @@ class Maker:
         self.depth = 0
         """How many inputs or inner datasets enclose what is being drawn."""
         self.is_inner = False
+        self.may_seed = True
 
     def int(self, low: int, high: int) -> int:
         return self.draw(st.integers(low, high))
@@ -111,6 +124,10 @@ class Maker:
 
     def one_of(self, *options: T) -> T:
         return self.draw(st.sampled_from(options))
+
+    def init(self) -> str:
+        """Now and then, an `init` argument."""
+        return ", init=lambda: num(0)" * (self.int(0, 4) == 4)
 
     def file(self, suffix: str) -> str:
         """The code for the path of a new file."""

@@ -89,8 +89,11 @@ def _read(maker: Maker, reader: str, suffix: str, write: Callable[[str, list[int
     """A reader over one to three files of numbers. `write` gives the code that makes one."""
     files = [(maker.file(suffix), _numbers(maker, 8)) for _ in range(maker.int(1, 3))]
     maker.setup += [write(path, values) for path, values in files]
+    has_index = reader not in ("read_json", "read_tokens") and maker.flag()
+    if has_index:
+        more += f", index={True if reader == 'read_parquet' else maker.file('.index')}"
     code = f"ckptds.{reader}([{', '.join(path for path, _ in files)}]{more})"
-    return _listed(code, [x for _, values in files for x in values])
+    return _listed(code, [x for _, values in files for x in values], indexable=has_index and ".gz" not in suffix)
 
 
 def _of_bytes(maker: Maker, reader: str, suffix: str, encode: Callable[[list[int]], bytes], more: str = "") -> Plan:
@@ -111,10 +114,24 @@ def _read_lines(maker: Maker) -> Plan:
 
 
 def _read_jsonl(maker: Maker) -> Plan:
-    plan = _of_bytes(
-        maker, "read_jsonl", ".jsonl", lambda xs: "".join(f"{json.dumps({'x': x})}\n" for x in xs).encode()
-    )
+    skips = maker.int(0, 2) == 2
+
+    def encode(xs: list[int]) -> bytes:
+        lines = (f"{json.dumps({'x': x})}\n" + "oops\n" * (skips and x % 3 == 0) for x in xs)
+        return ("".join(lines) + '{"x": ' * skips).encode()
+
+    plan = _of_bytes(maker, "read_jsonl", ".jsonl", encode, ', on_error="skip"' * skips)
     return _as(plan, lambda x: {"x": x}, "fixed")
+
+
+def _read_json(maker: Maker) -> Plan:
+    indent = maker.one_of(None, 1)
+    return _of_bytes(maker, "read_json", ".json", lambda xs: json.dumps(xs, indent=indent).encode())
+
+
+def _read_records(maker: Maker) -> Plan:
+    parse = ", lambda file, offset: ((x, offset + n) for n, x in enumerate(file.read(), 1))"
+    return _of_bytes(maker, "read_records", ".bytes", bytes, parse)
 
 
 def _read_csv(maker: Maker) -> Plan:
@@ -151,7 +168,23 @@ def _read_parquet(maker: Maker) -> Plan:
     return _as(_read(maker, "read_parquet", ".parquet", line.format), lambda x: {"x": x}, "fixed")
 
 
+def _read_documents(maker: Maker) -> Plan:
+    """Megatron's files, with a sequence for each document."""
+
+    def write(path: str, xs: list[int]) -> str:
+        lengths, n = [x % 3 for x in xs], len(xs)
+        offsets = [8 * sum(lengths[:i]) for i in range(n)]
+        index = struct.pack(f"<9sQBQQ{n}i{2 * n + 1}q", b"MMIDIDX", 1, 5, n, n + 1, *lengths, *offsets, *range(n + 1))
+        tokens = f"np.repeat(np.array({xs}, np.int64), np.array({lengths}, np.int64))"
+        return f'{tokens}.tofile({path}); ({path}).with_suffix(".idx").write_bytes({index!r})'
+
+    plan = _read(maker, "read_tokens", ".bin", write, ", None")
+    return replace(_as(plan, lambda x: np.full(x % 3, x, np.int64), "other"), indexable=True)
+
+
 def _read_tokens(maker: Maker) -> Plan:
+    if maker.int(0, 2) == 2:
+        return _read_documents(maker)
     line = "np.save({}, np.append(np.repeat(np.array({}, np.int64), 2), 0))"
     plan = _read(maker, "read_tokens", ".npy", line.format, ", 2")
     return replace(_as(plan, lambda x: np.array([x, x]), "batch"), indexable=True)
@@ -171,6 +204,8 @@ FROM_FILES: dict[str, Callable[[Maker], Plan]] = {
     "list_files": _list_files,
     "read_lines": _read_lines,
     "read_jsonl": _read_jsonl,
+    "read_json": _read_json,
+    "read_records": _read_records,
     "read_csv": _read_csv,
     "read_tar": _read_tar,
     "read_tokens": _read_tokens,

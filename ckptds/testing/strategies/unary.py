@@ -3,16 +3,17 @@
 An endless plan must keep yielding whatever is read ahead, so recipes never leave it to chance that something passes.
 """
 
+import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import count, islice, takewhile
+from itertools import chain, count, islice, takewhile
 from typing import Any
 
 import numpy as np
 
 from ckptds.testing.strategies import models, probes
-from ckptds.testing.strategies.plan import WORKERS, Env, Form, Maker, Plan, num
+from ckptds.testing.strategies.plan import SEEDED, WORKERS, Env, Form, Maker, Plan, num
 
 # Bringing a plan into the shape that an operator needs.
 
@@ -63,12 +64,26 @@ def batched(plan: Plan, size: int, drop: bool = False) -> Plan:
     )
 
 
+def collated(plan: Plan, size: int, drop: bool = False) -> Plan:
+    return plan.then(
+        f"batch({size}, {drop}, collate=lambda xs: np.array([num(x) for x in xs], np.int64))",
+        lambda xs, _: map(models.stacked, models.chunks(map(num, xs), size, drop)),
+        form="batch",
+        indexable=plan.indexable,
+    )
+
+
+def in_int_batches(maker: Maker, plan: Plan, size: int, drop: bool = False) -> Plan:
+    return collated(plan, size, drop) if maker.int(0, 3) == 3 else batched(as_ints(plan), size, drop)
+
+
 def repeated(plan: Plan, times: int | None) -> Plan:
     plan = as_never_empty(plan) if times is None else plan
 
     def model(env: Env) -> Iterator[Any]:
+        first = env.epoch_number * (times or 1)
         for number in count() if times is None else range(times):
-            yield from plan.model(env._replace(epoch=(*env.epoch, number)))
+            yield from plan.model(env._replace(epoch=(*env.epoch, number), number=first + number))
 
     endless = times is None or (plan.endless and times > 0)
     call = f"repeat({'' if times is None else times})"
@@ -79,6 +94,23 @@ def repeated(plan: Plan, times: int | None) -> Plan:
 
 
 def _map(maker: Maker, plan: Plan) -> Plan:
+    return maker.one_of(_plain_map, _plain_map, _map_of_lists, _seeded_map if maker.may_seed else _plain_map)(
+        maker, plan
+    )
+
+
+def _map_of_lists(maker: Maker, plan: Plan) -> Plan:
+    text = f"lambda xs: [5 * num(x) for x in xs], batch_size={maker.one_of(3, 1, 2, 8, 100)}{maker.init()}"
+    return plan.mapped(text, lambda x: 5 * num(x), "int")
+
+
+def _seeded_map(maker: Maker, plan: Plan) -> Plan:
+    seed, draw = maker.int(0, 3), "random.randrange(500) + np.random.randint(500)"
+    text = maker.one_of(f"lambda *x: num(x) + {draw}", f"lambda xs: [num(x) + {draw} for x in xs], batch_size=3")
+    return _drawing(plan, f"map({text}, seed={seed}{maker.init()}{SEEDED})", probes.global_draws, seed)
+
+
+def _plain_map(maker: Maker, plan: Plan) -> Plan:
     options: list[tuple[str, Callable[[Any], Any], Form]] = [
         ("lambda *x: 3 * num(x) + 1", lambda x: 3 * num(x) + 1, "int"),
         (
@@ -88,14 +120,20 @@ def _map(maker: Maker, plan: Plan) -> Plan:
         ),
         ("lambda *x: [num(x)] if num(x) % 3 else None", lambda x: [num(x)] if num(x) % 3 else None, "other"),
     ]
-    return plan.mapped(*maker.one_of(*options))
+    text, function, form = maker.one_of(*options)
+    return plan.mapped(text + maker.init(), function, form)
 
 
 def _random_map(maker: Maker, plan: Plan) -> Plan:
     seed = maker.int(0, 3)
+    call = f"random_map(lambda x, rng: num(x) + int(rng.integers(1000)){WORKERS}, seed={seed}{maker.init()})"
+    return _drawing(plan, call, probes.draws, seed)
+
+
+def _drawing(plan: Plan, call: str, draws: Callable[[Plan, Env, int], Iterator[int]], seed: int) -> Plan:
     return plan.then(
-        f"random_map(lambda x, rng: num(x) + int(rng.integers(1000)){WORKERS}, seed={seed})",
-        lambda xs, env: (num(x) + draw for x, draw in zip(xs, probes.draws(plan, env, seed), strict=False)),
+        call,
+        lambda xs, env: (num(x) + draw for x, draw in zip(xs, draws(plan, env, seed), strict=False)),
         form="int",
         indexable=plan.indexable,
         varies=True,
@@ -170,16 +208,62 @@ def _shard(maker: Maker, plan: Plan) -> Plan:
     return plan.then(f"shard({n}, {index})", lambda xs, _: islice(xs, index, None, n), **facts)
 
 
+def _split(maker: Maker, plan: Plan) -> Plan:
+    fractions, seed = maker.one_of([0.75, 0.25], [0.5, 0.5], [0.6, 0.0, 0.4]), maker.int(0, 3)
+    plan, part = as_finite(maker, plan), maker.int(0, len(fractions) - 1)
+    if not plan.indexable:  # It may have random access all the same, and then be split in the other way.
+        plan = plan.then("take_while(lambda *x: True)", lambda xs, _: xs)
+
+    def model(env: Env) -> list[Any]:
+        xs = list(plan.model(env._replace(epoch=(0,), number=None)))
+        return probes.split(xs, plan.indexable, fractions, part, seed)
+
+    facts: dict[str, Any] = {} if maker.is_inner else {"varies": False, "steady": True}
+    facts |= {"indexable": plan.indexable, "shards": (*plan.shards, (-len(fractions), part))}
+    return replace(plan.then(f"split({fractions}, {seed})[{part}]", lambda xs, _: xs, **facts), model=model)
+
+
+def _assert_cardinality(maker: Maker, plan: Plan) -> Plan:
+    if not plan.steady and not plan.endless:
+        filled = as_ints(plan).then("concatenate(Dataset.counter())", lambda xs, _: chain(xs, count()), endless=True)
+        plan = taken(filled, maker.int(5, 30))
+    length = "ckptds.INFINITE" if plan.endless else len(list(plan.model(Env())))
+    return plan.then(f"assert_cardinality({length})", lambda xs, _: xs, indexable=plan.indexable)
+
+
 # Grouping.
 
 
+def _batch(maker: Maker, plan: Plan) -> Plan:
+    return maker.one_of(batched, batched, batched, collated)(plan, maker.int(1, 5), maker.flag())
+
+
 def _padded_batch(maker: Maker, plan: Plan) -> Plan:
-    size, drop = maker.int(1, 4), maker.flag()
+    size, drop, side, multiple = maker.int(1, 4), maker.flag(), maker.one_of("right", "left"), maker.one_of(1, 1, 4)
+
+    def padded(chunk: list[Any]) -> Any:
+        width = math.ceil(max(map(len, chunk)) / multiple) * multiple
+        return (
+            models.padded(chunk, -1, width)
+            if side == "right"
+            else np.fliplr(models.padded([x[::-1] for x in chunk], -1, width)).copy()
+        )
+
     return as_documents(plan).then(
-        f"padded_batch({size}, padding_values=-1, drop_remainder={drop})",
-        lambda xs, _: (models.padded(chunk, -1) for chunk in models.chunks(xs, size, drop)),
+        f'padded_batch({size}, padding_values=-1, drop_remainder={drop}, side="{side}", multiple_of={multiple})',
+        lambda xs, _: map(padded, models.chunks(xs, size, drop)),
         form="other",
     )
+
+
+def _batch_by_size(maker: Maker, plan: Plan) -> Plan:
+    budget, block, is_padded, seed = maker.int(3, 12), maker.one_of(7, 1, 3, 20), maker.flag(), maker.int(0, 3)
+
+    def change(xs: Iterator[Any], env: Env) -> Iterator[Any]:
+        return (models.padded(batch, 0) for batch in probes.budgeted(xs, env, budget, block, is_padded, seed))
+
+    call = f"batch_by_size(len, {budget}, buffer_size={block}, padded={is_padded}, seed={seed})"
+    return as_documents(plan).then(call, change, form="other", varies=True, steady=plan.steady_by_value)
 
 
 def _with_rows(maker: Maker, plan: Plan) -> Plan:
@@ -240,9 +324,19 @@ def _bucket_by_sequence_length(maker: Maker, plan: Plan) -> Plan:
 
 def _pack(maker: Maker, plan: Plan) -> Plan:
     length, mode, drop, segments = maker.int(1, 7), maker.one_of("concat", "fit"), maker.flag(), maker.flag()
-    rows = models.concatenated_rows if mode == "concat" else models.fitted_rows
+    overflow = (
+        "split" if mode == "concat" else maker.one_of("split", "truncate", "truncate" if plan.endless else "drop")
+    )
+
+    def rows(xs: Iterator[Any], length: int, drop: bool) -> Iterator[Any]:
+        if mode == "concat":
+            return models.concatenated_rows(xs, length, drop)
+        most = {"split": None, "truncate": length, "drop": 0}[overflow]
+        return models.fitted_rows((x[:most] if len(x) > length else x for x in xs), length, drop)
+
     return as_documents(plan).then(
-        f'pack({length}, mode="{mode}", drop_remainder={drop}, pad_value=-1, segments={segments})',
+        f'pack({length}, mode="{mode}", drop_remainder={drop}, pad_value=-1, segments={segments}, '
+        f'overflow="{overflow}")',
         lambda xs, _: (models.packed(row, length, -1, segments) for row in rows(xs, length, drop)),
         form="other" if segments else "batch",
         steady=plan.steady_by_value,
@@ -275,8 +369,11 @@ UNARY: dict[str, Callable[[Maker, Plan], Plan]] = {
     "skip": _skip,
     "take_while": _take_while,
     "shard": _shard,
-    "batch": lambda maker, plan: batched(plan, maker.int(1, 5), maker.flag()),
+    "split": _split,
+    "assert_cardinality": _assert_cardinality,
+    "batch": _batch,
     "padded_batch": _padded_batch,
+    "batch_by_size": _batch_by_size,
     "unbatch": _unbatch,
     "rebatch": _rebatch,
     "window": _window,

@@ -8,13 +8,22 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 from numpy.typing import DTypeLike, NDArray
 
-from ckptds.core import checks
+from ckptds.common import checks
 
 Pair = namedtuple("Pair", ["first", "second"])
 
 
 def restore_points(num_outputs: int, *, max_size: int = 8) -> st.SearchStrategy[list[int]]:
-    """Sorted positions from 0 to `num_outputs`, for `verify_run_with_breaks`. Edges and repeats are frequent."""
+    """Sorted lists of positions, for `verify_run_with_breaks`. Edges and repeats are frequent.
+
+    Args:
+        num_outputs: The greatest position.
+        max_size: The most positions in a list.
+
+    >>> from hypothesis import find
+    >>> find(restore_points(10), lambda points: len(points) == 2)
+    [0, 0]
+    """
     last = checks.natural("restore_points: num_outputs", num_outputs)
     point = st.integers(0, last) | st.sampled_from([0, min(1, last), max(last - 1, 0), last])
     return st.lists(point, min_size=1, max_size=checks.positive("restore_points: max_size", max_size)).map(sorted)
@@ -24,7 +33,16 @@ def tensors(
     dtype: DTypeLike | st.SearchStrategy[Any] | None = None,
     shape: int | tuple[int, ...] | st.SearchStrategy[Any] | None = None,
 ) -> st.SearchStrategy[NDArray[Any]]:
-    """Arrays in any memory layout. By default they have any dtype, in either byte order, and may be 0-d or empty."""
+    """Arrays in any memory layout.
+
+    Args:
+        dtype: A dtype, or a strategy for one. By default it is any, in either byte order.
+        shape: A shape, or a strategy for one. By default an array may be 0-d or empty.
+
+    >>> from hypothesis import find
+    >>> find(tensors("int8", 2), lambda array: True)
+    array([0, 0], dtype=int8)
+    """
     if dtype is None:
         text = npst.byte_string_dtypes(max_len=4) | npst.unicode_string_dtypes(max_len=4)
         dtype = npst.scalar_dtypes() | text | npst.array_dtypes(max_size=3)
@@ -43,7 +61,16 @@ def _laid_out(array: NDArray[Any], layout: str) -> NDArray[Any]:
 
 
 def elements(leaves: st.SearchStrategy[Any] | None = None, *, max_leaves: int = 8) -> st.SearchStrategy[Any]:
-    """Tuples, named tuples and dicts around `leaves`: by default tensors, scalars, text, lists and None."""
+    """Tuples, named tuples and dicts, nested around leaves.
+
+    Args:
+        leaves: A strategy for the leaves. By default they are tensors, scalars, text, lists and None.
+        max_leaves: The most leaves in an element.
+
+    >>> from hypothesis import find, strategies as st
+    >>> find(elements(st.just(1)), lambda element: True)
+    1
+    """
     if leaves is None:
         plain = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8) | st.binary(max_size=8)
         leaves = plain | tensors() | npst.scalar_dtypes().flatmap(npst.from_dtype) | st.lists(plain, max_size=3)

@@ -1,1 +1,0 @@
-"""What every operator builds on: stages and cursors, replay, identity, keyed randomness, nested elements."""

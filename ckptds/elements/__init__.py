@@ -1,0 +1,1 @@
+"""What an element is: nested structure, and leaves as arrays."""

@@ -1,0 +1,1 @@
+"""Telling whether data or a function has changed."""

@@ -1,0 +1,1 @@
+"""A replacement for `torch.utils.data.DataLoader` that resumes exactly."""

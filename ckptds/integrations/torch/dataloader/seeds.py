@@ -1,0 +1,72 @@
+"""Where a loader's seed comes from, and how ranks come to have the same one."""
+
+import os
+import time
+import warnings
+from collections import Counter
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from ckptds.errors import CheckpointWarning
+
+_PATIENCE = 20.0
+"""How long, in seconds, a rank waits for a loader that rank 0 need not have."""
+
+_made: Counter[str] = Counter()
+
+
+def rank_and_world() -> tuple[int, int]:
+    return (dist.get_rank(), dist.get_world_size()) if dist.is_available() and dist.is_initialized() else (0, 1)
+
+
+def warn_of_one_seed(drawer: str, way_out: str) -> None:
+    warnings.warn(
+        f"DataLoader: the ranks were seeded differently, but a loader's seed is rank 0's, so each rank's {drawer} "
+        f"draws the same numbers. {way_out}",
+        CheckpointWarning,
+        stacklevel=1,
+    )
+
+
+class Seed:
+    """Rank 0 leaves its seed in the process group's store, and the others read it there when they first need it.
+
+    A broadcast would hang wherever one rank alone makes a loader, as for validation.
+    """
+
+    def __init__(self, value: int) -> None:
+        self._value = value
+        self._store: Any = None
+        self._name, self._on_every_rank = "", False
+        self.overruled = False
+        """This rank drew another seed than rank 0."""
+
+    @classmethod
+    def drawn(cls, generator: torch.Generator | None, name: str, *, on_every_rank: bool) -> "Seed":
+        """Loaders of several ranks belong together if they have one `name`, and were made in the same order."""
+        device = "cpu" if generator is None else generator.device
+        seed = cls(int(torch.empty((), dtype=torch.int64, device=device).random_(generator=generator)))
+        rank, world = rank_and_world()
+        if world > 1:
+            _made[name] += 1
+            name = f"ckptds/seed/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}/{name}/{_made[name]}"
+            store = dist.distributed_c10d._get_default_store()
+            if rank == 0:
+                store.set(name, str(seed._value))
+            else:
+                seed._store, seed._name, seed._on_every_rank = store, name, on_every_rank
+        return seed
+
+    @property
+    def value(self) -> int:
+        if self._store is not None:
+            deadline = time.monotonic() + _PATIENCE
+            while not (found := self._on_every_rank or self._store.check([self._name])) and time.monotonic() < deadline:
+                time.sleep(0.01)
+            if found:
+                own, self._value = self._value, int(self._store.get(self._name))
+                self.overruled = own != self._value
+            self._store = None
+        return self._value

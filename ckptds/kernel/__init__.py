@@ -1,0 +1,1 @@
+"""Stages, cursors and snapshots. It names no operator."""

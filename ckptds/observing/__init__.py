@@ -1,0 +1,1 @@
+"""Looking at a run from outside: its statistics, and what it is waiting for."""

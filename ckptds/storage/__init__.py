@@ -1,0 +1,1 @@
+"""File I/O, local and remote. It knows nothing of stages."""
