@@ -9,13 +9,14 @@ import signal
 import subprocess
 import sys
 import termios
-import time
 from pathlib import Path
 
 import pytest
 
 import ckptds
 from ckptds.state.store import list_checkpoints, read_checkpoint
+from ckptds.testing import drill
+from tests.sampling import sampled
 
 ROOT = Path(__file__).parents[2]
 SCRIPT = ROOT / "examples" / "train.py"
@@ -40,7 +41,8 @@ def saved_step(folder):
 
 
 def final_weights(folder):
-    step, _, model = read_checkpoint(list_checkpoints(folder / "checkpoints")[0])
+    with list_checkpoints(folder / "checkpoints")[0].open("rb") as file:
+        step, _, model = read_checkpoint(file, file.name)
     assert step == STEPS
     return {name: array.tobytes() for name, array in model["weights"].items()}
 
@@ -70,24 +72,16 @@ def test_loss_falls_on_the_default_corpus(tmp_path):
     assert last < 2.8
 
 
-def test_ten_kills_leave_the_weights_of_an_unbroken_run(tmp_path, corpus, unbroken):
-    rng = random.Random(1)
-    arguments = corpus, "--steps", STEPS, "--save-every", 3
-    for target in sorted(rng.sample(range(3, STEPS - 100), 10)):
-        before = saved_step(tmp_path)
-        with start(tmp_path, *arguments) as process:
-            assert process.stdout.readline().startswith(f"Resuming at step {before}," if before else "Starting")
-            while saved_step(tmp_path) < max(target, before + 1) and process.poll() is None:
-                time.sleep(0.001)
-            time.sleep(rng.uniform(0, 0.02))  # A few steps long, so that it lands anywhere in a step or a save.
-            process.kill()
-        assert process.returncode == -signal.SIGKILL
-        assert before < saved_step(tmp_path) < STEPS
-    assert run(tmp_path, *arguments).stdout.splitlines()[-1] == unbroken[1]
-    assert final_weights(tmp_path) == final_weights(unbroken[0])
+@pytest.mark.thorough
+@pytest.mark.skipif(not sys.platform.startswith("linux"), reason="the drill needs Linux")
+@pytest.mark.parametrize(("name", "kills", "save_every"), [("KILL", 6, 3), ("TERM", 2, 10**6)])
+def test_it_passes_the_drill(corpus, name, kills, save_every):
+    words = command(corpus, "--steps", STEPS, "--save-every", save_every, "--checkpoints", "{dir}/checkpoints")
+    report = drill(words, kills=kills, signal=name, compare="{dir}/checkpoints")
+    assert len(report.kills) == kills and f"all {STEPS} batches" in report.verdict
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT], ids=lambda number: number.name)
+@pytest.mark.parametrize("number", sampled([signal.SIGTERM, signal.SIGINT], 2), ids=lambda number: number.name)
 def test_a_signal_saves_at_the_next_step_boundary(tmp_path, corpus, unbroken, number):
     arguments = corpus, "--steps", STEPS, "--save-every", 10**6
     with start(tmp_path, *arguments) as process:
@@ -146,6 +140,7 @@ def test_a_checkpoint_of_other_data_gets_one_line(tmp_path, unbroken):
     assert "other data" in line and "--checkpoints" in line
 
 
+@pytest.mark.thorough
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 def test_it_runs_outside_the_checkout_from_a_wheel_and_from_a_git_url(tmp_path, corpus):
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHONPATH", "GIT_"))}
