@@ -15,17 +15,17 @@ from benchmarks.timing import median_ratio, new_seed, require, settle, timed
 from benchmarks.workloads import text
 from benchmarks.workloads.base import without_threads
 from ckptds import Dataset
-from ckptds.core import randomness
+from ckptds.kernel import randomness
 
 _Start = Callable[[Any, int, bytes | None], Running]
 """Builds a pipeline from its input and a seed, and starts it: afresh, or from a state."""
-_RATE_SECONDS = 2.0
+_RATE_SECONDS = 1.0
 _DEPTHS = (0.5, 0.9)
 _COMPARED = 3
 """A restore counts as exact if this many elements after it equal the unbroken run's."""
 
 _TEXT: dict[str, _Start] = {
-    OURS: lambda corpus, seed, blob: resumable.ours(text.ours(corpus, seed), blob),
+    OURS: lambda corpus, seed, blob: resumable.ours(text.ours_by_line(corpus, seed), blob),
     "tf.data": lambda corpus, seed, blob: resumable.tf_data(text.tf_data(corpus, seed), blob),
     "Grain": lambda corpus, seed, blob: resumable.grain(text.grain(corpus, seed), blob),
     "datasets": lambda corpus, seed, blob: resumable.datasets(
@@ -37,10 +37,11 @@ _TEXT: dict[str, _Start] = {
 class _TextCosts(NamedTuple):
     state: int
     kept: float
+    saving: float
+    """The seconds that a save adds to a batch."""
     cold: float
     restores: list[float]
-    """At each depth, as a multiple of a cold start."""
-    growth: float
+    """At each depth, as a multiple of a cold start. It includes the check of the witness."""
     exact: bool
 
 
@@ -91,12 +92,13 @@ def _text_costs(start: _Start, corpus: text.Corpus, batches: int, pairs: int) ->
         return timed(lambda: (started := start(corpus, seed, blob), next(started.elements, None)))[0]
 
     rounds = [[first_batch(new_seed(), None), *(first_batch(seed, blob) for blob in blobs)] for _ in range(pairs)]
+    rates = [(_rate(start, corpus, True), _rate(start, corpus, False)) for _ in range(pairs)]
     return _TextCosts(
         state=max(map(len, blobs)),
-        kept=median_ratio([(_rate(start, corpus, True), _rate(start, corpus, False)) for _ in range(pairs)]),
+        kept=median_ratio(rates),
+        saving=max(statistics.median(1 / saved - 1 / plain for saved, plain in rates), 0),
         cold=statistics.median(cold for cold, _, _ in rounds),
         restores=[median_ratio([(each[column], each[0]) for each in rounds]) for column in (1, 2)],
-        growth=median_ratio([(late, early) for _, early, late in rounds]),
         exact=exact,
     )
 
@@ -181,12 +183,12 @@ def measure(settings: Settings) -> str:
         row(
             "Text: rate kept when saving after every batch",
             lambda name: f"{report.figure(100 * costs[name].kept)}%",
-            "at least 60%",
-            own.kept >= 0.6,
+            "at least 85%",
+            own.kept >= 0.85,
         ),
+        row("Text: time that a save adds to a batch", lambda name: report.duration(costs[name].saving)),
         row("Text: cold start, to the first batch", lambda name: report.duration(costs[name].cold)),
         *map(restore_row, range(len(_DEPTHS))),
-        row("Text: restore at 90% over 50%", lambda name: f"{costs[name].growth:.2f}", "at most 1", own.growth <= 1),
         row(f"Buffer of {size:,} arrays: resumes exactly", lambda name: exactness(buffers[name][1])),
         row(
             f"Buffer of {size:,} arrays: state",

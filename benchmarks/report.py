@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 _PACKAGES = ("numpy", "pyarrow", "tensorflow", "tensorflow-cpu", "grain", "torch", "torchdata", "datasets")
+_PACKAGES += ("zephon", "tokenizers", "msgspec", "orjson", "isal", "zstandard")
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -5,7 +5,6 @@
 
 import functools
 import json
-import re
 import subprocess
 import sys
 import time
@@ -16,7 +15,7 @@ from typing import Any
 import ckptds
 from benchmarks import data, report
 from benchmarks.settings import ROOT, Settings
-from benchmarks.timing import median_ratio, medians, require, timed
+from benchmarks.timing import median_ratio, medians, peak_memory, require, timed
 
 _READERS: dict[str, Callable[[Path], ckptds.Dataset]] = {
     ".jsonl": ckptds.read_jsonl,
@@ -38,9 +37,7 @@ def _read(path: Path) -> tuple[float, int, int]:
     start = time.perf_counter()
     characters = sum(len(_text(record)) for record in ds)
     seconds = time.perf_counter() - start
-    # Unlike getrusage, this does not start from the parent's peak.
-    [kilobytes] = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    return seconds, int(kilobytes) * 1024, characters
+    return seconds, peak_memory(), characters
 
 
 def _read_in_new_process(path: Path, texts: list[str]) -> tuple[float, float]:

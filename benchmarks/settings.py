@@ -10,6 +10,8 @@ OURS = "ckptds"
 PEERS = {"tf.data": "tensorflow", "Grain": "grain", "torchdata": "torchdata", "datasets": "datasets"}
 """Each peer's name, and the module that it needs."""
 NAMES = (OURS, *PEERS)
+"""The columns of most tables."""
+ALL_PEERS = {**PEERS, "Zephon": "zephon"}
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,7 @@ class Settings:
     scale: float
     pairs: int
     peers: tuple[str, ...]
+    tokenizer: Path | None = None
 
     def scaled(self, size: int, least: int = 1) -> int:
         return max(least, round(size * self.scale))
@@ -29,7 +32,7 @@ class Settings:
             return None
         if name not in self.peers:
             return "left out"
-        return None if importlib.util.find_spec(PEERS[name]) else "not installed"
+        return None if importlib.util.find_spec(ALL_PEERS[name]) else "not installed"
 
 
 def hush_peers(folder: Path) -> None:

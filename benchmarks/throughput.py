@@ -16,7 +16,7 @@ from benchmarks.timing import median_ratio, new_seed, require, settle
 from benchmarks.workloads.base import Pipeline, Workload
 
 _FEWEST_PAIRS = 3
-_PATIENCE = 8.0
+_PATIENCE = 3.0
 """A peer that has had its fewest pairs gets no more once they have taken this many seconds."""
 _BRIEF = 1.0
 """Short passes are noisy, so pairs go on, up to five times as many as asked, until they fill this many seconds."""
@@ -103,6 +103,8 @@ def race(workload: Workload, settings: Settings) -> Result:
 
 def _verdict(result: Result) -> str:
     workload, share = result.workload, result.share(OURS)
+    if workload.target is None:
+        return "none"
     verdict = report.target(f"{workload.target:.2f}", share >= workload.target)
     if workload.rival in result.pairs:
         verdict += "; " + report.target(f"no slower than {workload.rival}", share >= result.share(workload.rival))

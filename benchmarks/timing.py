@@ -2,9 +2,11 @@
 
 import gc
 import itertools
+import re
 import statistics
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 _seeds = itertools.count(1)
@@ -36,6 +38,12 @@ def timed(job: Callable[..., Any], *args: Any) -> tuple[float, Any]:
     start = time.perf_counter()
     result = job(*args)
     return time.perf_counter() - start, result
+
+
+def peak_memory() -> int:
+    """This process's peak resident bytes. Unlike getrusage's, they do not start from the parent's peak."""
+    [kilobytes] = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    return int(kilobytes) * 1024
 
 
 def median_ratio(pairs: list[tuple[float, float]]) -> float:

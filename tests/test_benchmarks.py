@@ -37,23 +37,36 @@ def race(workload, pipeline, folder):
 
 def test_every_workload_reports_a_share_and_says_which_peers_did_not_run():
     output = run("--only", *WORKLOADS)
-    for name in ["Elements", "Arrays", "Text", "Workers", "TFRecord"]:
+    for name in ["Elements", "Arrays", "Text", "Workers", "TFRecord", "JSONL", "Gzip", "Zstd"]:
         assert re.search(rf"^\| {name} \| \d+\.\d+( \| (left out|n/a)){{4}} \| 0\.\d\d: ", output, re.MULTILINE)
+    assert re.search(r"^\| Lines \| \d+\.\d+( \| n/a){4} \| none \|", output, re.MULTILINE)
 
 
+@pytest.mark.thorough
 def test_write_replaces_the_tables_that_ran_and_nothing_else(tmp_path):
     page = tmp_path / "benchmarks.md"
     shutil.copy(settings.ROOT / "docs" / "benchmarks.md", page)
     before, prose = blocks_and_prose(page.read_text("utf-8"))
-    output = run("--only", *TABLES, "--write", str(tmp_path))
+    tables = [name for name in TABLES if name != "corpora"]
+    output = run("--only", *tables, "--write", str(tmp_path))
     after, prose_after = blocks_and_prose(page.read_text("utf-8"))
     assert prose_after == prose
-    assert after.pop("workloads") == before["workloads"]
-    assert list(after) == ["checkpoints", "tensors", "import", "scaling", "ranks"]
+    assert [after.pop(name) for name in ("workloads", "corpora")] == [before["workloads"], before["corpora"]]
+    assert set(after) == set(tables)
     for block in after.values():
         table, provenance = block.strip().rsplit("\n\n", 1)
         assert "| --- |" in table and table in output
         assert "--scale 0.002" in provenance
+
+
+def test_the_corpora_are_tokenised_by_each_contender_with_the_given_tokenizer(tmp_path):
+    tokenizers = pytest.importorskip("tokenizers")
+    tokenizer = tokenizers.ByteLevelBPETokenizer()
+    tokenizer.train_from_iterator([__doc__] * 2, special_tokens=["<|endoftext|>"], show_progress=False)
+    tokenizer.save(path := str(tmp_path / "tokenizer.json"))
+    output = run("--only", "corpora", "--tokenizer", path)
+    assert re.search(r"^\| ckptds \| [\d,]+ \| .* \| 1.00: ", output, re.MULTILINE)
+    assert "| Zephon | left out |" in output
 
 
 def test_the_chart_labels_each_bar(tmp_path):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from benchmarks.settings import Settings
+from benchmarks.settings import OURS, PEERS, Settings
 
 Pipeline = Callable[[Any, int], Iterable[Any]]
 """Builds one pass from the workload's input and a seed."""
@@ -31,7 +31,7 @@ class Workload:
     """An element's count of `unit`, and a checksum whose sum over a pass does not depend on the order."""
     expected: Callable[[Any], tuple[int, int]]
     """The two sums, worked out from the input alone."""
-    target: float
+    target: float | None
     notes: str
     shuffles: bool = False
     slack: float = 0
@@ -42,6 +42,15 @@ class Workload:
     """Elements at each end of a pass that are not timed."""
     rival: str = ""
     """A peer that ckptds must also match."""
+
+    @property
+    def has_peers(self) -> bool:
+        return any(self.contenders[name].pipeline for name in PEERS)
+
+
+def alone(pipeline: Pipeline) -> dict[str, Contender]:
+    """The contenders of a workload on which no peer is run."""
+    return {OURS: Contender(pipeline), **dict.fromkeys(PEERS, Contender(None))}
 
 
 def tuned(ds: Any) -> Any:

@@ -80,7 +80,7 @@ WORKLOAD = Workload(
     limit=limit,
     contenders={
         "ckptds": Contender(ours),
-        "tf.data": Contender(tf_data, divisor=10),
+        "tf.data": Contender(tf_data, divisor=20),
         "Grain": Contender(grain, divisor=10),
         "torchdata": Contender(torchdata),
         "datasets": Contender(datasets, divisor=10),
@@ -88,6 +88,9 @@ WORKLOAD = Workload(
     unit="elements",
     tally=lambda x: (1, x),
     expected=lambda count: (count // 2, count // 2 * (count // 2 + 1)),
-    target=0.35,
-    notes="tf.data, Grain and datasets run on a tenth of the range. torchdata has no filter, so one is written for it.",
+    target=0.50,
+    notes=(
+        "Grain and datasets run on a tenth of the range, and tf.data on a twentieth. "
+        "torchdata has no filter, so one is written for it."
+    ),
 )

@@ -1,5 +1,7 @@
 """JSONL shards interleaved, shuffled, tokenised, packed and batched, as for a language model."""
 
+import dataclasses
+import functools
 import itertools
 import json
 from collections.abc import Iterable, Iterator
@@ -12,11 +14,11 @@ import ckptds
 from benchmarks import data
 from benchmarks.settings import Settings
 from benchmarks.timing import require
-from benchmarks.workloads.base import Contender, Workload, tuned
+from benchmarks.workloads.base import Contender, Workload, alone, tuned
 
 ROW, BATCH = 1024, 8
-_MANY = 256
-"""tf.data and Grain are much faster when each call of their map takes many lines."""
+_SOME, _MANY = 32, 256
+"""Each library is much faster when one call tokenises several documents: some for ckptds, many for its peers."""
 
 
 class Corpus(NamedTuple):
@@ -68,9 +70,21 @@ def limit(corpus: Corpus, seed: int) -> Iterator[Any]:
         yield _rows(np.concatenate(held))
 
 
+def _shuffled(corpus: Corpus, seed: int, reader: Any) -> ckptds.Dataset:
+    return (
+        ckptds.Dataset.list_files(corpus.paths).interleave(reader, data.SHARDS).shuffle(corpus.buffer_size, seed=seed)
+    )
+
+
 def ours(corpus: Corpus, seed: int) -> Iterable[Any]:
-    lines = ckptds.Dataset.list_files(corpus.paths).interleave(ckptds.read_lines, data.SHARDS)
-    return lines.shuffle(corpus.buffer_size, seed=seed).map(tokenize).pack(ROW).batch(BATCH)
+    def tokenize_many(documents: list[Any]) -> Any:
+        return _tokens("".join([document["text"] for document in documents]))
+
+    return _shuffled(corpus, seed, ckptds.read_jsonl).batch(_SOME, collate=tokenize_many).pack(ROW).batch(BATCH)
+
+
+def ours_by_line(corpus: Corpus, seed: int) -> Iterable[Any]:
+    return _shuffled(corpus, seed, ckptds.read_lines).map(tokenize).pack(ROW).batch(BATCH)
 
 
 def tf_data(corpus: Corpus, seed: int) -> Any:
@@ -153,11 +167,14 @@ def tally(batch: Any) -> tuple[int, int]:
     return _checksum(rows)
 
 
+@functools.cache
+def _checksum_of_file(path: str) -> tuple[int, int]:
+    with open(path, encoding="utf-8") as file:
+        return _checksum(_tokens("".join(json.loads(line)["text"] for line in file)))
+
+
 def expected(corpus: Corpus) -> tuple[int, int]:
-    sums = []
-    for path in corpus.paths:
-        with open(path, encoding="utf-8") as file:
-            sums.append(_checksum(_tokens("".join(json.loads(line)["text"] for line in file))))
+    sums = list(map(_checksum_of_file, corpus.paths))
     return sum(count for count, _ in sums), sum(checksum for _, checksum in sums)
 
 
@@ -178,10 +195,21 @@ WORKLOAD = Workload(
     expected=expected,
     shuffles=True,
     slack=0.001,
-    target=0.75,
+    target=0.95,
+    rival="datasets",
     notes=(
-        "torchdata has no line reader, stream shuffle or packer. Grain has no line reader, so one is written for it. "
-        "tf.data has no parser for plain JSON, and cuts the text out with a regular expression. datasets has no "
-        "packer, and pads a row after every 1,000 documents. All three tokenise many documents in one call."
+        "Each library tokenises several documents in one call, and ckptds and datasets parse with their own JSON "
+        "readers, so they can pass the limit. torchdata has no line reader, stream shuffle or packer. Grain has no "
+        "line reader, so one is written for it. tf.data has no parser for plain JSON, and cuts the text out with a "
+        "regular expression. datasets has no packer, and pads a row after every 1,000 documents."
     ),
+)
+
+LINES = dataclasses.replace(
+    WORKLOAD,
+    name="Lines",
+    contenders=alone(ours_by_line),
+    target=None,
+    rival="",
+    notes="Text with the limit's own map, one line at a time, so that all of the gap is overhead. No peer is run.",
 )

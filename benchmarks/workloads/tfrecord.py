@@ -66,7 +66,7 @@ WORKLOAD = Workload(
     unit="records",
     tally=lambda record: (1, zlib.crc32(record)),
     expected=lambda records: (records.number, records.checksum),
-    target=0.30,
+    target=0.45,
     notes=(
         "ckptds and tf.data verify checksums; Grain and the limit do not. "
         "torchdata and datasets have no TFRecord reader."

@@ -47,12 +47,12 @@ def ours(images: Images, seed: int) -> Iterator[Any]:
         yield from it
 
 
-def grain(images: Images, seed: int) -> Iterator[Any]:
+def grain(images: Any, seed: int, size: int = BATCH) -> Iterator[Any]:
     import grain
     from absl import flags
 
     flags.FLAGS.mark_as_parsed()  # Its workers read absl's flags, which only an absl program parses.
-    batches = without_threads(grain.MapDataset.range(len(images)).map(images.__getitem__).batch(BATCH))
+    batches = without_threads(grain.MapDataset.range(len(images)).map(images.__getitem__).batch(size))
     it = iter(batches.mp_prefetch(grain.MultiprocessingOptions(num_workers=WORKERS, per_worker_buffer_size=2)))
     yield from it
     it.close()
@@ -72,7 +72,7 @@ def tally(batch: Any) -> tuple[int, int]:
 
 WORKLOAD = Workload(
     name="Workers",
-    size=2048,
+    size=1280,
     prepare=Images,
     limit=limit,
     contenders={
