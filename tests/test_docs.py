@@ -7,7 +7,8 @@ import ckptds
 from tests.helpers import ROOT, run_python
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-OPTIONAL = ("torch", "lightning", "orbax", "jax", "dask", "distributed", "torchdata", "grain", "datasets")
+OPTIONAL = ("torch", "lightning", "orbax", "jax", "dask", "distributed", "torchdata", "grain", "datasets", "trl")
+OPTIONAL += ("albumentations",)
 
 
 def program(page):
@@ -16,7 +17,8 @@ def program(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if program(page)], ids=lambda page: page.name)
-def test_the_examples_on_a_page_run(page, tmp_path):
+def test_the_examples_on_a_page_run(page, tmp_path, monkeypatch):
+    monkeypatch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")  # Importing it would ask the network for a newer version.
     code = program(page)
     for package in OPTIONAL:
         if re.search(rf"^(import|from) (ckptds\.integrations\.)?{package}\b", code, re.MULTILINE):
