@@ -494,3 +494,39 @@ def test_foreign_and_damaged_states_are_refused():
 def test_itertools_cycle_is_warned_of():
     with pytest.warns(CheckpointWarning, match="itertools.cycle"):
         next(itertools.cycle(DataLoader(range(4))))
+
+
+@pytest.mark.parametrize("is_global", [True, False])
+@pytest.mark.parametrize("has_dropout", [True, False])
+def test_a_program_that_makes_a_loader_in_each_epoch_resumes_from_every_step(is_global, has_dropout):
+    def run(saved=None):
+        generator = (torch.default_generator if is_global else torch.Generator()).manual_seed(0)
+        first_epoch, state, steps = 0, None, []
+        if saved:
+            first_epoch, state, generator_state = saved
+            generator.set_state(generator_state)
+        for epoch in range(first_epoch, 3):
+            loader = DataLoader(Noisy(6), 2, shuffle=True, generator=None if is_global else generator)
+            if state and epoch == first_epoch:
+                loader.load_state_dict(state)
+            for batch in loader:
+                seen = plain(batch), torch.rand(int(has_dropout), generator=generator).tolist()
+                steps.append((seen, (epoch, loader.state_dict(), generator.get_state())))
+        return steps
+
+    unbroken = run()
+    for number, (_, saved) in enumerate(unbroken):
+        assert [seen for seen, _ in run(saved)] == [seen for seen, _ in unbroken[number + 1 :]]
+
+
+def test_what_a_seeded_program_draws_after_its_load_is_what_it_drew_in_the_first_run():
+    def start(state=None):
+        torch.manual_seed(0)
+        loader = DataLoader(Noisy(), 2)
+        if state:
+            loader.load_state_dict(state)
+        return loader, torch.rand(3)
+
+    loader, projection = start()
+    next(iter(loader))
+    assert start(loader.state_dict())[1].equal(projection)

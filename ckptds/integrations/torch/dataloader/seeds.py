@@ -42,12 +42,16 @@ class Seed:
         self._name, self._on_every_rank = "", False
         self.overruled = False
         """This rank drew another seed than rank 0."""
+        self._draw: tuple[torch.Generator, torch.Tensor, torch.Tensor] | None = None
+        """The generator that it came from, with its states before and after."""
 
     @classmethod
     def drawn(cls, generator: torch.Generator | None, name: str, *, on_every_rank: bool) -> "Seed":
         """Loaders of several ranks belong together if they have one `name`, and were made in the same order."""
-        device = "cpu" if generator is None else generator.device
-        seed = cls(int(torch.empty((), dtype=torch.int64, device=device).random_(generator=generator)))
+        generator = torch.default_generator if generator is None else generator
+        before = generator.get_state()
+        seed = cls(int(torch.empty((), dtype=torch.int64, device=generator.device).random_(generator=generator)))
+        seed._draw = generator, before, generator.get_state()
         rank, world = rank_and_world()
         if world > 1:
             _made[name] += 1
@@ -58,6 +62,16 @@ class Seed:
             else:
                 seed._store, seed._name, seed._on_every_rank = store, name, on_every_rank
         return seed
+
+    def give_way_to(self, saved: int) -> None:
+        """A program that restores its generator and then makes a loader has drawn once more than the saved run did.
+
+        The saved run's own draw is not undone, since what the program draws next must be as it was then.
+        """
+        if self._draw is not None:
+            generator, before, after = self._draw
+            if generator.get_state().equal(after) and self.value != saved:
+                generator.set_state(before)
 
     @property
     def value(self) -> int:

@@ -250,6 +250,7 @@ class Source:
             now = self.memory.take()
             told = [path for path in _epochs_in(now) if now[path] != self.memory.first_values.get(path)]
             self.memory.apply({path: value for path, value in values.items() if path not in told})
+        self.seed.give_way_to(record.seed)
         self.seed, self.witness = Seed(record.seed), record.witness
         self.looks, self.early_looks = record.looks, record.early_looks
         self.epochs = {number: self._begin(number, record, adapt)} if record.blocks else {}
