@@ -9,7 +9,7 @@ from ckptds._cli.opening import BadFileError, Opened, describe_leaf
 from ckptds._cli.reporting import KIND_NAMES, abridged, inner_name, leaf_content, leaf_type, number, progress
 from ckptds.codec.values import pack_pieces
 from ckptds.kernel.description import Node
-from ckptds.kernel.snapshot import SnapshotWriter
+from ckptds.kernel.snapshot import SnapshotWriter, digest_of
 from ckptds.kernel.stage import OPERATORS, Role
 from ckptds.kernel.stations import Station, locate
 from ckptds.restoring.diff import Difference, Severity, differences
@@ -127,9 +127,10 @@ def _position_changes(a: Opened, b: Opened, pipeline: list[Any]) -> Iterator[dic
     old, new = a.description, b.description
     found = [_change(name, old[name], new[name]) for name in ("position", "epoch") if old[name] != new[name]]
     found += _stage_changes(old["pipeline"], new["pipeline"], "")
-    same_format = old.get("format_version") == new.get("format_version")  # Format 1 holds less about one position.
-    if same_format and not found and not pipeline and (first := _held(a.state)) != (second := _held(b.state)):
-        found.append(_change("digest of what the stages hold", first, second))
+    if not found and not pipeline:
+        held = _held if old.get("format_version") == new.get("format_version") else _held_in_any_format
+        if (first := held(a.state)) != (second := held(b.state)):
+            found.append(_change("digest of what the stages hold", first, second))
     yield from found
 
 
@@ -137,6 +138,11 @@ def _held(state: State) -> str:
     """A digest of the whole position, with held values, other libraries' states and adapted arguments' past."""
     switches = [[target, list(map(list, found))] for target, found in state.scope.switches.items()]
     return _digest([SnapshotWriter().pack(state.snapshot), switches])
+
+
+def _held_in_any_format(state: State) -> str:
+    """Format 1 says less about one position, and names stages differently in an adapted argument's past."""
+    return digest_of(state.snapshot).hex()
 
 
 def _stage_changes(old: dict[str, Any], new: dict[str, Any], where: str) -> Iterator[dict[str, Any]]:

@@ -6,7 +6,10 @@ import pytest
 
 import ckptds
 from ckptds import CheckpointStore, Dataset, MismatchError
+from ckptds.kernel.snapshot import Frozen
+from ckptds.state.blob import read_state, write_state
 from tests.cli.blobs import state
+from tests.golden.pipelines import FOLDER, PIPELINES
 
 
 def pipeline(seed=7, size=2, function=abs, stop=20):
@@ -82,6 +85,23 @@ def test_states_that_differ_only_in_a_held_value_differ(run):
         return Dataset.from_sequence(numbers, identity="v1").scan(0, lambda total, x: (total + x, x))
 
     done = run("diff", state(running_total([1, 2]), 1), state(running_total([5, 2]), 1))
+    assert (done.status, "what the stages hold" in done.out) == (1, True)
+
+
+@pytest.mark.parametrize("name", [path.stem for path in sorted(FOLDER.glob("states/*.state"))])
+def test_a_state_of_format_1_is_the_same_as_todays_at_its_position(run, name):
+    assert run("diff", FOLDER / f"states/{name}.state", state(PIPELINES[name](), 5)) == (0, "", "")
+
+
+def test_a_held_value_is_compared_with_that_of_format_1(run):
+    old = (FOLDER / "states/scan.state").read_bytes()
+    saved = read_state(old)
+    other = write_state(
+        saved._replace(
+            snapshot=tuple(Frozen.of("scan", -1) if type(each) is Frozen else each for each in saved.snapshot)
+        )
+    )
+    done = run("diff", old, other)
     assert (done.status, "what the stages hold" in done.out) == (1, True)
 
 
