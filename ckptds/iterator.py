@@ -23,7 +23,7 @@ from ckptds.plans.fusing import Fusing
 from ckptds.plans.old_files.hook import OldFiles
 from ckptds.plans.witnessing import recorder_for
 from ckptds.restoring.diff import Severity, differences
-from ckptds.restoring.runner import Runner, Stream, raised_here
+from ckptds.restoring.runner import Place, Runner, Stream, raised_here
 from ckptds.state.blob import State, read_state, write_state
 from ckptds.state.recording import recorded
 from ckptds.state.wrapping import functions_of, pack_pipeline, unpack_pipeline
@@ -118,7 +118,10 @@ class DatasetIterator(Generic[T]):
         >>> type(iter(Dataset.range(3)).save_state())
         <class 'bytes'>
         """
-        position, snapshot, (stage, scope, epoch, witness) = self._runner.at
+        return self._state_at(self._runner.at, standalone)
+
+    def _state_at(self, place: Place, standalone: bool = False) -> bytes:
+        position, snapshot, (stage, scope, epoch, witness) = place
         dataset = pack_pipeline(stage) if standalone else None
         return write_state(State(scope, epoch, position, snapshot, dataset, witness), self._recent_marks)
 

@@ -18,12 +18,13 @@ from ckptds.common.spellings import refusing_foreign_names
 from ckptds.dataset import Dataset
 from ckptds.errors import CheckpointError, CheckpointWarning, CorruptBlobError, MismatchError
 from ckptds.kernel.cursor import END
+from ckptds.kernel.description import Node
 from ckptds.kernel.stage import Stage, stage_of
 from ckptds.observing.stats import Stats, stats_at
 from ckptds.ops.counting import Take
 from ckptds.plans.ranks import RepeatOnEachRank, knows_only_some_parts
 from ckptds.restoring.runner import Place
-from ckptds.state.blob import State, write_state
+from ckptds.state.blob import read_state
 from ckptds.state.merging import merge_states
 
 STATE_KEY = "ckptds_state"
@@ -203,7 +204,8 @@ class Loader(Generic[T]):
         try:
             self._batches.restore_state(blob, adapt=adapt, verify=verify)
         except MismatchError as error:
-            if "repeat" in str(error) and not any(stage.op == "repeat" for stage in self._stage.walk()):
+            saved = read_state(blob).scope.node
+            if not _repeats(self._stage) and _repeats(saved) != _repeats(self._stream._stage):
                 error.add_note(
                     "steps_per_epoch adds a repeat, so a Loader must have it if and only if the saved one did."
                 )
@@ -311,7 +313,7 @@ class Loader(Generic[T]):
     def _own_state(self) -> bytes:
         """This rank's state, before any batch that the trainer has fetched but not used."""
         unused = self._first_unused()
-        return _blob_at(unused) if unused else self._batches.save_state()
+        return self._batches._state_at(unused) if unused else self._batches.save_state()
 
     def _go_back(self, place: Place) -> None:
         self._batches._runner.go_to(place)
@@ -338,6 +340,10 @@ class Loader(Generic[T]):
             CheckpointWarning,
             stacklevel=3,
         )
+
+
+def _repeats(pipeline: Stage | Node) -> bool:
+    return any(each.op == "repeat" for each in pipeline.walk())
 
 
 def _cuts_a_repeat_short(stage: Stage) -> bool:
@@ -404,8 +410,3 @@ class Pass:
             if loader._batches._runner.at is not place:
                 loader._go_back(place)
             raise
-
-
-def _blob_at(place: Place) -> bytes:
-    position, snapshot, stream = place
-    return write_state(State(stream.scope, stream.epoch, position, snapshot, witness=stream.witness))
