@@ -32,7 +32,7 @@ _LOOKALIKES = (
 _OTHER_PARTS = (
     "The parts of {} keep their elements only where they are restored. Another part that starts afresh, as a "
     "validation set often does, would be cut from the data as it is now, and overlap this one. Restore it from the "
-    "same checkpoint, or build it on the files and arguments that the run began with"
+    "same checkpoint and do not reset() it, or build it on the files and arguments that the run began with"
 )
 _NOT_FOUND = (
     "The old list could not be worked out from this one. Name any deleted files in exclude=, give new files a later "
