@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ckptds import CheckpointStore
 from ckptds.state.blob import read_state, write_state
 
 ROOT = Path(__file__).parent.parent
@@ -38,6 +39,13 @@ def restored(ds, blob, **options):
     it = ds.iterator()
     it.restore_state(blob, **options)
     return it
+
+
+def carried(folder, saved, fresh):
+    """The objects `fresh`, restored from a checkpoint of the objects `saved`."""
+    CheckpointStore(folder).save(1, saved)
+    CheckpointStore(folder).restore(fresh)
+    return fresh
 
 
 def without_witness(blob):

@@ -9,6 +9,7 @@ import pytest
 
 import ckptds
 from ckptds import CheckpointStore, Dataset, GlobalRandom, MismatchError, NotSerializableError
+from tests.helpers import carried
 
 
 class Model:
@@ -210,12 +211,6 @@ def test_a_rank_that_does_not_write_still_takes_its_states(tmp_path):
     assert store.save(1, {"model": Gathering(7)}, write=False) is None
     assert taken == [7]
     assert store.restore({"model": Model()}) is None
-
-
-def carried(folder, saved, fresh):
-    CheckpointStore(folder).save(1, saved)
-    CheckpointStore(folder).restore(fresh)
-    return fresh
 
 
 def test_views_stay_views_only_if_the_saved_values_allow(tmp_path):

@@ -8,6 +8,7 @@ import ckptds
 from ckptds import CheckpointStore, Dataset, GlobalRandom
 from ckptds._cli import main
 from ckptds.codec import streaming
+from tests.helpers import carried
 
 torch = pytest.importorskip("torch")
 schedulers = torch.optim.lr_scheduler
@@ -167,12 +168,6 @@ def test_a_sparse_tensor_is_filled_in_place_and_one_of_another_layout_is_refused
     assert [each.to_dense().tolist() for each in later.values()] == [[[3, 0], [0, 3]]] * 2
     with pytest.raises(ckptds.MismatchError, match="layout"):
         store.restore(later | {"plain": torch.eye(2)})
-
-
-def carried(folder, saved, fresh):
-    CheckpointStore(folder).save(1, saved)
-    CheckpointStore(folder).restore(fresh)
-    return fresh
 
 
 @pytest.mark.parametrize("is_copied", [False, True])
