@@ -7,6 +7,7 @@ import itertools
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from types import FrameType
 from typing import Any, Generic, Protocol, Self
 
@@ -301,6 +302,14 @@ class Loader(Generic[T]):
         if position and not self._steps and not runner.at[2].stage.facts.endless and runner.has_ended():
             return epoch + 1, 0
         return epoch, position
+
+    def _has_only_the_end_left_of(self, epoch: int) -> bool:
+        """Whether it stands just after that epoch's last batch, so that its next pass is the next epoch's."""
+        if not self._steps and self._counts(self._batches._runner.at)[0] != epoch:
+            return False
+        with suppress(Exception):  # The loop will raise it.
+            return self._next_batch() == (epoch + 1, 0)
+        return False
 
     def _first_unused(self) -> Place | None:
         return self._trainer.first_unused() if self._trainer else None

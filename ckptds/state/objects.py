@@ -2,7 +2,6 @@
 
 import contextlib
 import inspect
-import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -13,8 +12,9 @@ import numpy as np
 from ckptds.common.extras import is_a
 from ckptds.errors import CheckpointError, CheckpointWarning, MismatchError, NotSerializableError
 from ckptds.state.generators import GlobalRandom
+from ckptds.state.schedulers import check_epoch_ends
 from ckptds.state.standins import revived
-from ckptds.state.trees import Rebuilder, dismantled
+from ckptds.state.trees import Rebuilder, dismantled, is_nnx
 
 # The first that an object has is used. A loader has the first two, and a subclass may add to its dict.
 _METHOD_PAIRS = (
@@ -35,7 +35,7 @@ def _methods(value: Any) -> _Methods | None:
     if isinstance(value, np.random.Generator):
         bits = value.bit_generator
         return _Methods("bit_generator.state", partial(_state_of_bits, bits), partial(_set_bits, bits))
-    if _is_nnx(value):  # `Rngs` answers to any name.
+    if is_nnx(value):  # `Rngs` answers to any name.
         return None
     for get, set_ in _METHOD_PAIRS:
         if callable(getattr(value, get, None)) and callable(getattr(value, set_, None)):
@@ -63,22 +63,13 @@ def _is_data(value: Any) -> bool:
     return hasattr(value, "restore_state") or (hasattr(value, "__iter__") and not _copies_to_its_device(value))
 
 
-def _is_nnx(value: Any) -> bool:
-    """Flax's NNX objects change in place, as torch's do, but through functions rather than methods."""
-    return any(is_a(value, "flax.nnx", name) for name in ("Module", "Optimizer", "Rngs", "Metric"))
-
-
-def _tree_of(value: Any) -> Any:
-    return sys.modules["flax.nnx"].state(value) if _is_nnx(value) else value
-
-
 def check_names(objects: Mapping[Any, Any]) -> None:
     for name, value in objects.items():
         if type(name) is not str:
             raise TypeError(f"the name of each object must be a string, but got {name!r}")
         if _methods(value) is None and is_a(value, "torch.utils.data", "DataLoader"):
             raise TypeError(f"{name!r} is torch's DataLoader, which has no state. Use ckptds.integrations.torch's.")
-        if _methods(value) is None and not _is_nnx(value) and (hasattr(value, "_stage") or hasattr(value, "__next__")):
+        if _methods(value) is None and not is_nnx(value) and (hasattr(value, "_stage") or hasattr(value, "__next__")):
             raise TypeError(
                 f"{name!r} is a {type(value).__name__}, which has no state methods. Pass the iterator or the Loader "
                 "that the loop reads, such as it = iter(dataset)."
@@ -91,7 +82,7 @@ def states_of(objects: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     for name, value in objects.items():
         methods = _methods(value)
         try:
-            state = methods.get() if methods else dismantled(_tree_of(value))
+            state = methods.get() if methods else dismantled(value)
         except RecursionError:
             raise NotSerializableError(f"cannot save {name!r}: it contains itself, or is nested too deep.") from None
         entries[name] = {"type": type(value).__name__, "method": methods and methods.name, "state": state}
@@ -121,10 +112,7 @@ def restore_objects(objects: Mapping[str, Any], entries: dict[str, Any], options
             if is_a(value, "torch.nn", "Module") and isinstance(state, Mapping):
                 rebuilder.note_module(value, state)
     for name, value in objects.items():
-        if _is_nnx(value):
-            state = rebuilder.tree(name, _tree_of(value), entries[name]["state"])
-            rebuilder.writes.append(partial(sys.modules["flax.nnx"].update, value, state))
-        elif not _methods(value):
+        if not _methods(value):
             found[name] = rebuilder.tree(name, value, entries[name]["state"])
     for text in rebuilder.warnings[:1]:
         warnings.warn(text, CheckpointWarning, stacklevel=4)
@@ -145,6 +133,7 @@ def restore_objects(objects: Mapping[str, Any], entries: dict[str, Any], options
         undo.pop_all()
     for write in rebuilder.writes:
         write()
+    check_epoch_ends(objects)
     return found
 
 

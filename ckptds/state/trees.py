@@ -9,6 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from ckptds.common.extras import is_a
 from ckptds.common.messages import show
 from ckptds.elements.nest import is_torch_tensor
 from ckptds.errors import MismatchError
@@ -17,6 +18,15 @@ from ckptds.state.overlaps import Claims
 from ckptds.state.standins import NODE, StandIn, children_of_node, is_stand_in, revived
 
 _LEAVES = frozenset({type(None), bool, int, float, str, bytes, np.ndarray, Counter, defaultdict, deque})
+
+
+def is_nnx(value: Any) -> bool:
+    """Flax's NNX objects change in place, as torch's do, but through functions rather than methods."""
+    return any(is_a(value, "flax.nnx", name) for name in ("Pytree", "Object"))  # Older versions have only the second.
+
+
+def _tree_of(value: Any) -> Any:
+    return sys.modules["flax.nnx"].state(value) if is_nnx(value) else value
 
 
 def _split(value: Any) -> tuple[dict[Any, Any], Callable[[dict[Any, Any]], Any]] | None:
@@ -47,7 +57,7 @@ def _is_node(container: Any) -> bool:
 
 def dismantled(value: Any) -> Any:
     """The tree, with stand-ins for the nodes that only a template can rebuild."""
-    if (split := _split(value)) is None:
+    if (split := _split(value := _tree_of(value))) is None:
         return value
     children = {key: dismantled(child) for key, child in split[0].items()}
     if _is_node(value):
@@ -56,7 +66,7 @@ def dismantled(value: Any) -> Any:
 
 
 def _leaves(value: Any) -> Iterator[Any]:
-    if (split := _split(value)) is None:
+    if (split := _split(_tree_of(value))) is None:
         yield value
     else:
         for child in split[0].values():
@@ -103,6 +113,10 @@ class Rebuilder:
         return self._part(repr(name), template, saved)
 
     def _part(self, path: str, template: Any, saved: Any) -> Any:
+        if is_nnx(template):
+            state = self._part(path, _tree_of(template), saved)
+            self.writes.append(partial(sys.modules["flax.nnx"].update, template, state))
+            return template
         split = _split(template)
         is_node = type(saved) is StandIn and saved.stands_for == NODE
         if split is None:

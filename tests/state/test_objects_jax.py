@@ -109,6 +109,21 @@ for mesh in (jax.sharding.Mesh(np.array(jax.devices()), "x"), jax.make_mesh((2,)
     subprocess.run([sys.executable, "-c", code, tmp_path], check=True)
 
 
+def test_any_nnx_object_is_restored_in_place_wherever_it_lies(tmp_path):
+    nnx = pytest.importorskip("flax.nnx")
+
+    def make(seed):
+        model, critic = (nnx.Linear(1, 1, rngs=nnx.Rngs(seed + each)) for each in range(2))
+        average = nnx.EMA(model, 0.5)
+        return [critic, average], {"average": average, "parts": {"critics": [critic], "step": seed}}
+
+    (saved, run), (fresh, later) = make(0), make(5)
+    CheckpointStore(tmp_path).save(1, run)
+    CheckpointStore(tmp_path).restore(later)
+    assert facts(jax.tree.leaves(nnx.state(fresh))) == facts(jax.tree.leaves(nnx.state(saved)))
+    assert later["parts"] == {"critics": fresh[:1], "step": 0}
+
+
 def test_nnx_rngs_are_saved_without_a_draw(tmp_path):
     nnx = pytest.importorskip("flax.nnx")
     first, later, untouched = nnx.Rngs(0), nnx.Rngs(1), nnx.Rngs(0)
