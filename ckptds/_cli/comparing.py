@@ -5,6 +5,7 @@ from typing import Any
 
 from xxhash import xxh3_128
 
+from ckptds._cli.foreign import TRAINER_FILE
 from ckptds._cli.opening import BadFileError, Opened, describe_leaf
 from ckptds._cli.reporting import KIND_NAMES, abridged, inner_name, leaf_content, leaf_type, number, progress
 from ckptds.codec.values import pack_pieces
@@ -52,6 +53,9 @@ def compare(a: Opened, b: Opened) -> dict[str, Any]:
         "same": not (pipeline or position or content),
         "restore": verdict if pairs and "cache" not in (old["kind"], new["kind"]) else None,
         "data_compared": not mixed,
+        "states_only": any(
+            each["kind"] in ("pickle", "orbax") or each["path"].endswith(TRAINER_FILE) for each in (old, new)
+        ),
         "pipeline": pipeline,
         "position": position,
         "content": content,
@@ -190,7 +194,9 @@ def _digest(value: Any) -> str:
 
 
 def comparison_lines(found: dict[str, Any]) -> Iterator[str]:
-    """Nothing, if the files are the same."""
+    """Nothing, if the files are wholly the same."""
+    if found["states_only"]:
+        yield "Only the data's states are compared, and not the weights or the rest of another library's checkpoint."
     if found["same"]:
         return
     yield from (f"A: {found['a']}", f"B: {found['b']}")

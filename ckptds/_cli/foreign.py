@@ -13,6 +13,7 @@ from ckptds.codec.envelope import starts_as
 from ckptds.errors import CorruptBlobError
 from ckptds.state.merging import merge_states
 
+TRAINER_FILE = "ckptds.state"
 _ORBAX_FILE = re.compile(r"state-[0-9]+-of-[0-9]+\.msgpack")
 _ZIP = b"PK\x03\x04"
 _PICKLES = tuple(bytes([0x80, protocol]) for protocol in range(2, 6))
@@ -63,10 +64,11 @@ def _in_pickles(file: IO[bytes]) -> Iterator[bytes]:
 
 
 def trainer_state(folder: Path) -> Path | None:
-    """The state file in a Hugging Face checkpoint, or in the latest one of an output folder."""
-    return max(
-        [*folder.glob("ckptds.state"), *folder.glob("checkpoint-*/ckptds.state")], key=_step_of_item, default=None
-    )
+    """The state file in a Hugging Face checkpoint, or in the latest finished one of an output folder."""
+    finished = [
+        path for path in folder.glob(f"*checkpoint-*/{TRAINER_FILE}") if path.with_name("trainer_state.json").exists()
+    ]
+    return max([*folder.glob(TRAINER_FILE), *finished], key=_step_of_item, default=None)
 
 
 def _step_of_item(path: Path) -> list[int]:

@@ -76,8 +76,11 @@ def test_an_orbax_folder_shows_its_latest_step(named, run):
     assert "position: 9 -> 10" in run("diff", "run/9", "run").out
 
 
-def test_a_trainers_folder_shows_its_latest_step(run):
-    for step in (9, 10):
+def test_a_trainers_folder_shows_its_latest_finished_step(run):
+    for step in (9, 10, 11):
         Path(f"out/checkpoint-{step}").mkdir(parents=True)
         Path(f"out/checkpoint-{step}/ckptds.state").write_bytes(data(step).save_state())
+        if step < 11:
+            Path(f"out/checkpoint-{step}/trainer_state.json").write_text("{}")
     assert "position: 9 -> 10" in run("diff", "out/checkpoint-9", "out").out
+    assert "not the weights" in run("diff", "out/checkpoint-10", "out").out
