@@ -22,7 +22,7 @@ def on_isinstance(loader: Loader, caller: FrameType) -> None:
     problems = []
     if accelerator.num_processes > 1 and not loader._is_one_ranks_share():
         problems.append("every rank gets the same batches")
-    if not any(each is loader for each in accelerator._custom_objects):
+    if not hasattr(loader, "_is_registered") and not any(each is loader for each in accelerator._custom_objects):
         problems.append("accelerator.save_state does not save its position unless it is registered")
     if problems and not vars(loader).get("_warned_of_prepare"):
         vars(loader)["_warned_of_prepare"] = True  # `prepare` asks several times.

@@ -6,6 +6,7 @@ require_extra("transformers", "huggingface", __name__)
 require_extra("accelerate", "huggingface", __name__)
 
 from ckptds.integrations.huggingface.accelerating import prepare  # noqa: E402
-from ckptds.integrations.huggingface.trainer import ResumeMixin, Trainer, last_checkpoint  # noqa: E402
+from ckptds.integrations.huggingface.folders import last_checkpoint  # noqa: E402
+from ckptds.integrations.huggingface.trainer import ResumeMixin, Trainer  # noqa: E402
 
 __all__ = ["ResumeMixin", "Trainer", "last_checkpoint", "prepare"]

@@ -1,12 +1,14 @@
 """`prepare`: one rank's loader for a loop written with Accelerate."""
 
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from accelerate import Accelerator
 from accelerate.state import GradientState
 
 from ckptds.dataset import Dataset
+from ckptds.errors import MismatchError
 from ckptds.integrations.torch import TorchLoader
 from ckptds.kernel.stage import stage_of
 from ckptds.loader import Pass
@@ -35,13 +37,46 @@ def prepare(accelerator: Accelerator, ds: Dataset, **options: Any) -> TorchLoade
     share = ds.distribute(accelerator.num_processes // sharing, accelerator.process_index // sharing)
     options.setdefault("device", accelerator.device if accelerator.device_placement else None)
     loader = _PreparedLoader(share, **options)
-    accelerator.register_for_checkpointing(loader)
+    if accelerator not in _prepared:
+        accelerator.register_for_checkpointing(_prepared.setdefault(accelerator, _Loaders()))
+    _prepared[accelerator].add(loader)
     return loader
+
+
+class _Loaders:
+    """An accelerator's loaders that the program still has, in order. That leaves out a finished evaluation's."""
+
+    def __init__(self) -> None:
+        self._references: list[weakref.ref[TorchLoader]] = []
+
+    def __iter__(self) -> Iterator[TorchLoader]:
+        return (loader for each in self._references if (loader := each()) is not None)
+
+    def add(self, loader: TorchLoader) -> None:
+        self._references = list(map(weakref.ref, [*self, loader]))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"loaders": [loader.state_dict() for loader in self]}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        loaders, states = list(self), state_dict["loaders"]
+        if len(loaders) != len(states):
+            raise MismatchError(
+                f"cannot restore: the saved run held {len(states)} of prepare's loaders, and this one holds "
+                f"{len(loaders)}. Before load_state, prepare just those that it held, in the same order. A loader for "
+                "evaluation counts as long as a variable refers to it."
+            )
+        for loader, state in zip(loaders, states, strict=True):
+            loader.load_state_dict(state)
+
+
+_prepared: weakref.WeakKeyDictionary[Accelerator, _Loaders] = weakref.WeakKeyDictionary()
 
 
 class _PreparedLoader(TorchLoader):
     """Tells `accelerator.accumulate` of an epoch's last batch, so that no gradient is carried into the next epoch."""
 
+    _is_registered = True
     remainder = 0
     """No row is repeated to fill a batch, so `gather_for_metrics` has none to drop."""
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import math
-import os
-import re
 import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import torch
 import transformers
@@ -19,6 +20,8 @@ from ckptds.common.extras import is_a
 from ckptds.common.messages import log
 from ckptds.dataset import Dataset
 from ckptds.errors import CheckpointWarning, MismatchError
+from ckptds.integrations.huggingface import callbacks
+from ckptds.integrations.huggingface.folders import drop_aside, last_checkpoint, put_aside
 from ckptds.integrations.huggingface.steps import ResumedEpoch, Steps, listed
 from ckptds.observing.stats import Stats
 from ckptds.ops.tables import table_of
@@ -65,6 +68,8 @@ class ResumeMixin(_Base):
         self._steps: Steps | None = None
         self._checkpoint: Any = None
         self._resumed_epoch: ResumedEpoch | None = None
+        self._owes_an_evaluation = False
+        self._generators_before_step: dict[str, Any] | None = None
         bases = type(self).__mro__[type(self).__mro__.index(ResumeMixin) + 1 :]
         _check_bases(type(self), bases)
         self._is_trl = any(base.__module__.startswith("trl.") for base in bases)
@@ -161,6 +166,11 @@ class ResumeMixin(_Base):
             return num_train_epochs, 0
         if (epoch := self._resumed_epoch) is None:
             return counted
+        callbacks.restore_counts(self, cast("callbacks.States", self.state.stateful_callbacks))
+        if callbacks.has_stopped_early(self):
+            log.warning("the saved run had stopped early. To train on, raise early_stopping_patience.")
+            return num_train_epochs, 0
+        self._owes_an_evaluation = self._has_missed_an_evaluation()  # Before eval_on_start adds to the log.
         return epoch.number, epoch.done * self.args.gradient_accumulation_steps
 
     def _run_epoch(self, **named: Any) -> None:  # type: ignore[override]
@@ -168,7 +178,7 @@ class ResumeMixin(_Base):
         if epoch and epoch.done and epoch.left is not None:
             named["num_update_steps_per_epoch"] = steps = epoch.done + epoch.left
             named["steps_in_epoch"] = steps * self.args.gradient_accumulation_steps
-        if epoch and epoch.number and not epoch.done and self._has_missed_an_evaluation():
+        if epoch and epoch.number and not epoch.done and self._owes_an_evaluation:
             self._load_rng_state(named["resume_from_checkpoint"])
             self.control.should_evaluate = True
             passed_on = named["model"], named["trial"], epoch.number - 1, named["ignore_keys_for_eval"]
@@ -199,29 +209,48 @@ class ResumeMixin(_Base):
         except MismatchError as error:
             error.add_note(
                 "The trainer's batch stage holds one optimizer step: per_device_train_batch_size times "
-                "gradient_accumulation_steps times the number of ranks. The trainer takes adapt=True, and with "
-                "ignore_data_skip=True in its arguments the data starts again."
+                "gradient_accumulation_steps times the number of ranks. Where adapt=True is the way on, give it to "
+                "the trainer. With ignore_data_skip=True in its arguments the data starts again."
             )
             raise
 
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
+        folder = Path(self._get_output_dir(trial=trial), f"checkpoint-{self.state.global_step}")
+        if self.args.should_save:
+            put_aside(folder)
+        self.accelerator.wait_for_everyone()
         if self._steps is not None and self.args.should_save:  # First, since the trainer's state completes a folder.
-            folder = Path(self._get_output_dir(trial=trial), f"checkpoint-{self.state.global_step}")
             with AtomicFile(folder / STATE_NAME) as file:
                 file.write(self._steps.loader.save_state())
         super()._save_checkpoint(model, trial)
+        if self.args.should_save:
+            drop_aside(folder)
+
+    def get_batch_samples(self, *arguments: Any, **named: Any) -> Any:
+        batches = super().get_batch_samples(*arguments, **named)
+        self._generators_before_step = GlobalRandom().state_dict()
+        return batches
+
+    def _load_rng_state(self, checkpoint: str | None) -> None:
+        super()._load_rng_state(checkpoint)
+        self._generators_before_step = GlobalRandom().state_dict()
 
     def _save_rng_state(self, output_dir: str) -> None:
-        super()._save_rng_state(output_dir)
+        """A step that has begun is taken again on a resume, with the same draws."""
+        is_within_a_step = self._steps is not None and self._steps.first_unused() is not None
+        with _generators_kept(self._generators_before_step if is_within_a_step else None):
+            super()._save_rng_state(output_dir)
         self.accelerator.wait_for_everyone()  # Or rank 0 could complete the folder without another rank's generators.
 
     def _evaluate(self, *arguments: Any, **named: Any) -> Any:
-        # Its loader draws a seed, and training must not depend on whether a resumed run has evaluated again.
-        before = (generators := GlobalRandom()).state_dict()
-        try:
-            return super()._evaluate(*arguments, **named)
-        finally:
-            generators.load_state_dict(before)
+        """Training must not depend on whether a resumed run has evaluated again."""
+        stops, counts = self.control.should_training_stop, copy.deepcopy(callbacks.states_of(self))
+        with _generators_kept():  # Its loader draws a seed.
+            metrics = super()._evaluate(*arguments, **named)
+        if named.get("skip_scheduler") and self.state.global_step:  # It is eval_on_start, which has counted already.
+            self.control.should_training_stop = stops
+            callbacks.restore_counts(self, counts)
+        return metrics
 
     def _get_dataloader(self, dataset: Any, *arguments: Any, **named: Any) -> Any:
         return super()._get_dataloader(listed(dataset), *arguments, **named)
@@ -243,21 +272,15 @@ class Trainer(ResumeMixin, transformers.Trainer):
     """
 
 
-def last_checkpoint(output_dir: str | os.PathLike[str]) -> str | None:
-    """The newest checkpoint in a trainer's `output_dir` that was written to its end, or None if there is none.
-
-    >>> last_checkpoint("new-run") is None
-    True
-    """
-    folders = [path for path in Path(output_dir).glob("checkpoint-*") if re.fullmatch(r"checkpoint-\d+", path.name)]
-    for folder in sorted(folders, key=lambda path: int(path.name.partition("-")[2]), reverse=True):
-        try:
-            json.loads((folder / TRAINER_STATE_NAME).read_bytes())  # The trainer writes it last.
-        except (FileNotFoundError, NotADirectoryError, ValueError):
-            log.warning("passing over %s, which was not written to its end", folder)
-        else:
-            return str(folder)
-    return None
+@contextmanager
+def _generators_kept(meanwhile: Mapping[str, Any] | None = None) -> Iterator[None]:
+    before = (generators := GlobalRandom()).state_dict()
+    try:
+        if meanwhile:
+            generators.load_state_dict(meanwhile)
+        yield
+    finally:
+        generators.load_state_dict(before)
 
 
 def _check_bases(trainer: type, bases: tuple[type, ...]) -> None:

@@ -54,7 +54,7 @@ def order(ds, epochs):
     return [each["row"] for epoch in range(epochs) for each in ds.iterator(epoch=epoch)]
 
 
-def train(folder, ds, resume=None, rows=2, accumulation=2, trainer=None, **options):
+def train(folder, ds, resume=None, rows=2, accumulation=2, trainer=None, callbacks=lambda trainer: [], **options):
     """The model after a run, with `steps`: the rows that this rank gave each optimizer step."""
 
     class NoteSteps(transformers.TrainerCallback):
@@ -69,6 +69,8 @@ def train(folder, ds, resume=None, rows=2, accumulation=2, trainer=None, **optio
     trainer = Trainer(
         model, transformers.TrainingArguments(str(folder), **arguments), noisy_collator, ds, **trainer or {}
     )
+    for callback in callbacks(trainer):
+        trainer.add_callback(callback)
     trainer.add_callback(NoteSteps())
     trainer.train(resume_from_checkpoint=resume and (resume is True or str(resume)))
     return model

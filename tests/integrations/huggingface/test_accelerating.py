@@ -1,5 +1,7 @@
 """`prepare` on one process."""
 
+import gc
+
 import pytest
 
 import ckptds
@@ -18,6 +20,34 @@ def test_every_checkpoint_resumes_and_an_epochs_last_batch_ends_a_step(tmp_path)
     for path in (tmp_path / "run").iterdir():
         resumed = accelerate_loop(tmp_path / "resumed", path)
         assert (resumed.seen, resumed.weights()) == (unbroken.seen[int(path.name) :], unbroken.weights())
+
+
+def test_a_loader_that_an_evaluation_has_dropped_is_no_part_of_a_checkpoint(tmp_path):
+    def start():
+        accelerator = accelerate.Accelerator(cpu=True)
+        return accelerator, prepare(accelerator, global_batches())
+
+    accelerator, loader = start()
+    loader.advance(2)
+    gc.disable()
+    try:
+        list(prepare(accelerator, global_batches()))
+        next(iter(prepare(accelerator, global_batches())))
+        accelerator.save_state(tmp_path / "dropped")
+    finally:
+        gc.enable()
+    held = prepare(accelerator, global_batches())
+    held.advance(5)
+    accelerator.save_state(tmp_path / "held")
+
+    accelerator, loader = start()
+    accelerator.load_state(str(tmp_path / "dropped"))
+    assert loader.position == 2
+    with pytest.raises(ckptds.MismatchError, match=r"held 2 .* prepare just those"):
+        accelerator.load_state(str(tmp_path / "held"))
+    held = prepare(accelerator, global_batches())
+    accelerator.load_state(str(tmp_path / "held"))
+    assert (loader.position, held.epoch) == (2, 1)
 
 
 def test_accelerates_own_prepare_warns_unless_the_loader_is_looked_after():

@@ -1,5 +1,8 @@
 """The Trainer on one process: each checkpoint resumes as the unbroken run went on."""
 
+import itertools
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -132,11 +135,23 @@ def test_another_step_size_trains_on_all_that_is_left(tmp_path, size, step):
     assert len(counted.steps) == 9 - step and rows_of(counted) == order(ds, 6)[seen:][: len(rows_of(counted))]
 
 
-@pytest.mark.parametrize("saving", ["steps", "epoch"])
+@pytest.mark.parametrize("saving", [{}, {"save_strategy": "epoch"}, {"eval_on_start": True}], ids=str)
 def test_a_scheduler_that_follows_each_epochs_evaluation_resumes(tmp_path, saving):
     plateau = {"lr_scheduler_type": "reduce_lr_on_plateau", "metric_for_best_model": "loss", "eval_strategy": "epoch"}
     plateau |= {"lr_scheduler_kwargs": {"patience": 0, "mode": "max"}, "trainer": {"eval_dataset": examples(rows=3)}}
-    check_every_checkpoint(tmp_path, examples(rows=7), num_train_epochs=4, save_strategy=saving, **plateau)
+    check_every_checkpoint(tmp_path, examples(rows=7), num_train_epochs=4, **saving, **plateau)
+
+
+@pytest.mark.parametrize("eval_on_start", [False, True])
+def test_a_resumed_run_stops_early_where_the_unbroken_one_did(tmp_path, eval_on_start):
+    options = {"eval_strategy": "steps", "eval_steps": 1, "metric_for_best_model": "loss", "greater_is_better": True}
+    options |= {"trainer": {"eval_dataset": examples(rows=3)}, "eval_on_start": eval_on_start}
+
+    def patient(evaluations):
+        return {"callbacks": lambda _: [transformers.EarlyStoppingCallback(evaluations, 100)]}
+
+    assert len(check_every_checkpoint(tmp_path, examples(), **options, **patient(3)).steps) == 4
+    assert len(train(tmp_path / "run", examples(), True, **options, **patient(4)).steps) == 1
 
 
 def test_a_run_that_has_started_its_data_again_resumes_exactly(tmp_path):
@@ -171,6 +186,33 @@ def test_a_checkpoint_that_a_kill_cut_short_is_passed_over(tmp_path):
         train(tmp_path / "new", examples(), True)
 
 
+def test_a_step_that_is_saved_twice_outlasts_a_kill_in_the_second_write(tmp_path):
+    def saving_twice(kills):
+        def callbacks(trainer):
+            def save_scaler(folder):
+                if Path(folder).name == "checkpoint-3" and next(writes) == 2 and kills:
+                    Path(folder, "optimizer.pt").write_bytes(b"PK")
+                    raise KeyboardInterrupt
+
+            trainer._save_scaler, writes = save_scaler, itertools.count(1)
+            return [SaveAtAnEpochsEnd()]
+
+        return {"callbacks": callbacks, "save_total_limit": 1}
+
+    class SaveAtAnEpochsEnd(transformers.TrainerCallback):
+        def on_epoch_end(self, args, state, control, **named):
+            Path(args.output_dir, f"checkpoint-{state.global_step}", "notes.txt").touch()
+            control.should_save = True
+
+    unbroken = train(tmp_path / "unbroken", examples(), **saving_twice(False))
+    assert [path.name for path in (tmp_path / "unbroken").iterdir()] == ["checkpoint-6"]
+    assert (tmp_path / "unbroken/checkpoint-6/notes.txt").exists()
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path, examples(), **saving_twice(True))
+    resumed = train(tmp_path, examples(), True)
+    assert (resumed.steps, resumed.weights()) == (unbroken.steps[3:], unbroken.weights())
+
+
 def test_a_checkpoint_of_the_plain_trainer_resumes_by_its_steps_with_a_warning(tmp_path):
     unbroken = train(tmp_path, examples())
     (tmp_path / "checkpoint-4/ckptds.state").unlink()
@@ -178,17 +220,20 @@ def test_a_checkpoint_of_the_plain_trainer_resumes_by_its_steps_with_a_warning(t
         assert train(tmp_path, examples(), tmp_path / "checkpoint-4").steps == unbroken.steps[4:]
 
 
-def test_a_checkpoint_from_inside_a_step_takes_that_step_again(tmp_path):
+def test_a_checkpoint_from_inside_a_step_takes_that_step_again_with_the_same_draws(tmp_path):
     class SaveAsOnSigterm(transformers.TrainerCallback):
-        def on_pre_optimizer_step(self, args, state, control, **named):
-            if state.global_step == 1:
-                trainer._save_checkpoint(trainer.model, trial=None)
+        def __init__(self, trainer):
+            self.trainer = trainer
 
-    sizes = {"per_device_train_batch_size": 4, "save_strategy": "no"}
-    arguments = transformers.TrainingArguments(str(tmp_path), **sizes, **QUIET)
-    trainer = Trainer(Model(), arguments, train_dataset=examples(), callbacks=[SaveAsOnSigterm()])
-    trainer.train()
-    assert rows_of(train(tmp_path, examples(), True)) == order(examples(), 2)[4:]
+        def on_pre_optimizer_step(self, args, state, control, **named):
+            if state.global_step:
+                self.trainer._save_checkpoint(self.trainer.model, trial=None)
+
+    options = {"save_strategy": "no", "callbacks": lambda trainer: [SaveAsOnSigterm(trainer)]}
+    unbroken = check_every_checkpoint(tmp_path, examples(), **options)
+    assert unbroken.weights() == train(tmp_path / "unsaved", examples(), save_strategy="no").weights()
+    train(tmp_path / "again", examples(), tmp_path / "run/checkpoint-1", **options)
+    assert train(tmp_path / "x", examples(), tmp_path / "again/checkpoint-1").weights() == unbroken.weights()
 
 
 def test_a_callback_that_looks_at_the_batches_takes_none(tmp_path):
