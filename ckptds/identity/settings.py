@@ -21,9 +21,10 @@ _Variables: TypeAlias = dict[str, tuple[Any, Hashable]]
 
 _RUNNING = re.compile(
     r"(num|n|max)_(parallel_calls|workers|jobs|procs?|processes|threads)|workers|executor|prefetch(_factor)?"
-    r"|retries|timeout|cache_size|storage_options|verbose|device"
+    r"|retries|timeout|cache_(dir|size)|storage_options|max_record_bytes|on_error|verbose|device"
+    r"|(.*_)?(secret|password|(access|api|secret)_key(_id)?|(access|auth|session|hf)_token)"
 )
-"""Keywords that say how a call runs."""
+"""Names that say how a call runs, or with which credentials."""
 _RUNNING_POSITIONS: dict[Any, tuple[int | str, ...]] = {
     "map": (1, 2, "batch_size"),
     "prefetch": (0,),
@@ -161,10 +162,11 @@ def _is_incidental(use: Use, value: Any) -> bool:
         return False
     if callee in _REPORTING or use.parameter in _RUNNING_POSITIONS.get(callee, ()):
         return callee != "map" or len(use.callee) > 1  # Not Python's own `map`.
-    if _RUNNING.fullmatch(str(use.parameter)):
-        return True
     last = use.reference[-1]
     names = str(last[0] if type(last) is tuple else last), str(use.parameter)
+    is_an_option = len(use.reference) > 1  # As `args.workers` is, even in `args.workers or None`.
+    if _RUNNING.fullmatch(names[1]) or (is_an_option and _RUNNING.fullmatch(names[0])):
+        return True
     is_place = callee in _TAKING_A_PLACE or use.callee[-2:] == ("path", "join")
     return isinstance(value, str) and ((is_place and use.parameter == 0) or any(map(_PLACE.fullmatch, names)))
 
