@@ -96,6 +96,22 @@ def test_a_glob_that_takes_in_what_the_writer_left_says_to_give_the_folder(table
     assert list(ckptds.read_parquet(table_folder / "label=0" / "lang=7" / "*")) == [{"id": 3}, {"id": 9}]
 
 
+@pytest.mark.parametrize("index", [None, True])
+def test_a_new_partition_changes_the_folders_columns_only_from_the_next_pass(tmp_path, index):
+    def put(folder, number):
+        (tmp_path / folder).mkdir(parents=True)
+        pyarrow.parquet.write_table(pyarrow.table({"id": [number]}), tmp_path / folder / "part.parquet")
+
+    def table():
+        return ckptds.read_parquet(tmp_path, **{"index": True} if index else {}).repeat(2)
+
+    put("v=1", 1), put("v=2", 2)
+    blob = state_at(table(), 1)
+    put("v=x/lang=en", 3)
+    today = pyarrow.dataset.dataset(tmp_path, partitioning="hive").to_table().to_pylist()
+    assert list(restored(table(), blob, adapt=True)) == [{"id": 2, "v": 2}, *today]
+
+
 def written(tmp_path, columns, **options):
     pyarrow.parquet.write_table(pyarrow.table(columns), path := tmp_path / "a.parquet", **options)
     return path

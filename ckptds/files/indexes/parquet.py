@@ -2,25 +2,29 @@
 
 from bisect import bisect_right
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
-from typing import Any
+from typing import Any, Self
 
 from ckptds.common.lazy import lazy
 from ckptds.errors import DataError
 from ckptds.files import skipping
+from ckptds.files.changes.by_index import OldList
 from ckptds.files.indexed import changed_length, kept_open
 from ckptds.files.indexes.base import ByIndex
 from ckptds.files.parquet import ParquetParser, ReadParquet
 from ckptds.files.parquet_file import ParquetFile
+from ckptds.files.parquet_folders import folder_columns
 from ckptds.files.parsing import BadRecord, Misfit, advised
 from ckptds.files.source import FileData
 from ckptds.kernel.context import Context
 from ckptds.kernel.data import Arguments
 from ckptds.kernel.stage import Indices, Role
+from ckptds.plans.old_files.routes import Clock, Listed
+from ckptds.storage.paths import Files
 from ckptds.storage.tasks import side_by_side
 
 _MOST_OPEN = 64
@@ -77,8 +81,24 @@ class IndexedParquet(ByIndex):
     plain = ReadParquet
     data = _ParquetData()
 
+    table: Files | None = None
+    """The files whose folders decide the columns and their types, if not `paths`: in an old pass, the old list."""
+
     def validate(self) -> None:
         _ = self.reader
+
+    def during(self, epoch: Clock) -> Listed:
+        if not (files := self.old_list(epoch)):
+            return self
+        return OldList(self.replace(table=self.paths.over(file.path for file in files)), files)
+
+    def over(self, paths: Iterable[str]) -> Self:
+        return super().over(paths).replace(table=self.table)
+
+    @lazy
+    def _parsing(self) -> ReadParquet:
+        assert isinstance(self.reader, ReadParquet)
+        return self.reader.replace(folder_columns=folder_columns(self.table)) if self.table else self.reader
 
     def fields(self, *roles: Role) -> dict[str, Any]:
         return super().fields(*roles) | ({"index": True} if Role.RUNNING in roles else {})
@@ -100,9 +120,8 @@ class IndexedParquet(ByIndex):
                 return error
 
     def open_file(self, number: int) -> _Rows:
-        assert isinstance(self.reader, ReadParquet)
         try:
-            file = _Rows(self.reader, self.paths.open(number))
+            file = _Rows(self._parsing, self.paths.open(number))
         except DataError as error:  # The length is fixed by now, so skipping is no way out.
             raise advised(Misfit(*error.args)) from None
         if len(file) != self.lengths[number]:
