@@ -1,7 +1,8 @@
 """A source with random access as it was: each element has its old index, and is read from wherever it lies today."""
 
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from ckptds.kernel.stage import Indices, arg
 from ckptds.plans.old_files.routes import Clock, Gap, Listed
 from ckptds.storage.urls import shown
 
-_TODAY = -1
+_TODAY, _LOST = -1, -2
 
 
 class OldList(Listed, Indexed):
@@ -73,13 +74,20 @@ class OldList(Listed, Indexed):
         return [number for number, file in enumerate(self.files) if file.since is not None or file.cut is not None]
 
     def _places(self, indices: Indices) -> tuple[Indices, Indices]:
-        """For each element, the file that is gone or `_TODAY`, and its index in the source of that."""
+        """For each element, the file that is gone or `_TODAY`, and its index in the source of that.
+
+        One that its file no longer has comes with `_LOST` and the file.
+        """
         files, records = placed(self.starts, indices)
         numbers = self._numbers[files]
-        is_listed = numbers >= 0
-        if (lost := is_listed & (records >= self._lengths_today[files])).any():
-            raise self._lost(int(files[lost][0]))
-        return np.where(is_listed, _TODAY, files), records + is_listed * self.today.starts[numbers]
+        is_listed, lengths = numbers >= 0, self._lengths_today[files]
+        for file in np.unique(files[~is_listed]).tolist():
+            lengths[files == file] = _readable(self._source_of(file))
+        is_lost = records >= lengths
+        return (
+            np.where(is_lost, _LOST, np.where(is_listed, _TODAY, files)),
+            np.where(is_lost, files, records + is_listed * self.today.starts[numbers]),
+        )
 
     def _source_of(self, file: int) -> Any:
         if file != _TODAY and file not in self._gone:
@@ -89,14 +97,18 @@ class OldList(Listed, Indexed):
     def where_is(self, index: int) -> tuple[Any, int]:
         """A source that has this element, and its index there."""
         files, indices = self._places(np.array([index], np.int64))
+        if files[0] == _LOST:
+            raise self._lost(int(indices[0]))
         return self._source_of(int(files[0])), int(indices[0])
 
     def fetch(self, ctx: Context, indices: Indices) -> Chunk:
+        def lost(file: int) -> NoReturn:
+            raise self._lost(file)
+
         def read(file: int, own: Indices) -> Chunk:
-            source = self._source_of(file)
-            if file != _TODAY and own.max() >= _readable(source):
-                raise self._lost(file)
-            chunk: Chunk = source.read_forward(ctx, self, own)
+            if file == _LOST:  # It raises only if it is taken, so a replay does not depend on how far it fetches ahead.
+                return Chunk(len(own), partial(map, lost, own.tolist()))
+            chunk: Chunk = self._source_of(file).read_forward(ctx, self, own)
             return chunk
 
         return routed(*self._places(indices), read)
