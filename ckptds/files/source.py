@@ -16,12 +16,13 @@ from ckptds.files.identity import (
     identify_exclusions,
     identify_files,
 )
+from ckptds.identity.content import content_digest
 from ckptds.kernel.changes import Accepted, Change, Refusal
 from ckptds.kernel.data import Arguments, Comparison, Data
 from ckptds.kernel.stage import Role, arg
 from ckptds.plans.old_files.routes import Clock, Listed
 from ckptds.storage.finding import SHORT_LIST
-from ckptds.storage.paths import Files, located, shown
+from ckptds.storage.paths import Files, base_name, located, shown
 
 MAX_RECORD_BYTES = 64 * 2**20
 """The default of every reader's `max_record_bytes`."""
@@ -33,6 +34,16 @@ class FileData(Data):
 
     def identify(self, stage: Any) -> Arguments:
         return identify_files(stage.paths)
+
+    def listings(self, stage: Any) -> dict[str, str]:
+        files: Files = stage.paths
+
+        def digests() -> dict[str, str]:
+            patterns, exclude = ([shown(each) for each in part] for part in files.request)
+            asked, found = content_digest([patterns, sorted(exclude)]), content_digest(sorted(map(base_name, files)))
+            return {asked: found} if patterns else {}
+
+        return files.findings.get("listing", digests)
 
     def summary(self, stage: Any) -> list[str]:
         more = f" and {len(stage.paths) - 1} more" if len(stage.paths) > 1 else ""

@@ -33,6 +33,10 @@ class Data:
         """How `repr` shows the DATA fields. It does no I/O."""
         return []
 
+    def listings(self, stage: Any) -> dict[str, str]:
+        """For data that was looked up: a digest of what was found, by one of what was asked for. It does no I/O."""
+        return {}
+
     def takes_io(self, stage: Any) -> bool:
         """Whether `identify` does I/O. If so, it is called when a cursor opens, so that saving a state does none."""
         return self.in_files

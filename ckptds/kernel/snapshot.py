@@ -120,11 +120,15 @@ class Foreign(Frozen):
 class Parts:
     """The parts of a partitioned dataset that one rank, or all ranks, know: `(scope, snapshot)` by part number."""
 
-    __slots__ = ("known", "total")
+    __slots__ = ("known", "listings", "total")
 
-    def __init__(self, total: int, known: Mapping[int, tuple[Scope, Snapshot]]) -> None:
+    def __init__(
+        self, total: int, known: Mapping[int, tuple[Scope, Snapshot]], listings: tuple[tuple[str, str], ...] = ()
+    ) -> None:
         self.total = total
         self.known = known
+        self.listings = listings
+        """In one rank's state: what its patterns matched, which a merge compares."""
 
 
 class Sparse:
@@ -153,7 +157,8 @@ def _common(value: Any) -> Any:
     if type(value) in (Sparse, Inputs):
         return tuple(value)
     if isinstance(value, Parts):
-        return value.total, [(index, *value.known[index]) for index in sorted(value.known)]
+        parts = [(index, *value.known[index]) for index in sorted(value.known)]
+        return value.total, parts, *value.listings
     if isinstance(value, int):
         return msgpack.ExtType(BIG_INT, value.to_bytes(value.bit_length() // 8 + 1, "big", signed=True))
     raise TypeError(f"a snapshot cannot hold a {type(value).__name__}")

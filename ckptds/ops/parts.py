@@ -85,6 +85,8 @@ P = TypeVar("P", bound=Partitioned)
 class PartsCursor(Cursor[P]):
     """Reads the parts `numbers`."""
 
+    listings: tuple[tuple[str, str], ...] = ()
+
     def __init__(self, stage: P, ctx: Context, state: Snapshot, numbers: range) -> None:
         self.numbers = numbers
         self.parts: dict[int, tuple[Scope, Cursor[Any]]] = {}
@@ -131,7 +133,7 @@ class PartsCursor(Cursor[P]):
 
     def snapshot(self) -> Snapshot:
         known = {number: (scope, cursor.snapshot()) for number, (scope, cursor) in self.parts.items()}
-        return self.steps, Parts(self.stage.num_parts, known)
+        return self.steps, Parts(self.stage.num_parts, known, self.listings)
 
     def release(self) -> None:
         for _, cursor in self.parts.values():

@@ -17,6 +17,7 @@ from ckptds.kernel.snapshot import Parts
 from ckptds.kernel.stage import Role, arg
 from ckptds.ops.parts import Partitioned, PartsCursor
 from ckptds.ops.pitfalls import repeats_nothing
+from ckptds.plans.listings import listings_of
 from ckptds.plans.shares import Share
 from ckptds.restoring.reopening import keyed_apart, open_inner
 
@@ -38,7 +39,8 @@ class OwnParts(Partitioned):
             raise ValueError(
                 f"world_size={share.world_size} must divide num_parts={whole.num_parts}, since a rank reads whole parts"
             )
-        stage = cls(**whole.fields(*Role), own=share.of(whole.num_parts)).replace(built=whole.built)
+        stage = cls(**whole.fields(*Role), own=share.of(whole.num_parts))
+        stage = stage.replace(built=whole.built, findings=whole.findings)
         parts = {n: (stage.part if n in stage.own else stage.build)(n).facts for n in stage.compared()}
         lengths = {number: "no end" if facts.endless else facts.cardinality for number, facts in parts.items()}
         for number, length in lengths.items():
@@ -69,6 +71,8 @@ class OwnParts(Partitioned):
 class _OwnPartsCursor(PartsCursor[OwnParts]):
     def start(self, state: Snapshot) -> None:
         super().start(state)
+        if len(self.numbers) < self.stage.num_parts:
+            self.listings = tuple(listings_of(self.stage).items())
         changes = [text for text, effect in self.ctx.restore.inner if effect is not Effect.VALUES]
         if changes and state is not None and self.stage.facts.cardinality != INFINITE:
             self._check_steps_left(state[1], changes[0])

@@ -114,11 +114,13 @@ class SnapshotReader:
                 _expect(len({slot[0] for slot in slots if slot}) == len(slots) - slots.count(None), node)
                 return tuple(slots)
             case Kind.PARTS:
-                total, listed = _tuple(raw, node, 2)
-                _expect(is_count(total), node)
+                total, listed = _tuple(_tuple(raw, node)[:2], node, 2)
+                listings = tuple(_tuple(each, node, 2) for each in raw[2:])
+                _expect(is_count(total) and all(type(text) is str for pair in listings for text in pair), node)
                 known = {_tuple(part, node, 3)[0]: part for part in _tuple(listed, node) if _is_part(part, total)}
                 _expect(len(known) == len(listed), node)
-                return Parts(total, _LazyParts(known, partial(self._inner, node, in_mark=in_mark, depth=depth)))
+                parts = _LazyParts(known, partial(self._inner, node, in_mark=in_mark, depth=depth))
+                return Parts(total, parts, listings)
         return raw
 
     def _keyed(self, node: Node, raw: Any, in_mark: bool, depth: int) -> tuple[Key, Snapshot]:

@@ -1,14 +1,16 @@
 """Joining the states of all ranks into one."""
 
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
 from ckptds.codec.envelope import BytesLike
-from ckptds.errors import MismatchError
+from ckptds.errors import CheckpointWarning, MismatchError
 from ckptds.kernel.layout import Snapshot
 from ckptds.kernel.snapshot import Parts, digest_of
 from ckptds.kernel.stations import locate
 from ckptds.kernel.witness import Witness
+from ckptds.plans.listings import LISTED_DIFFERENTLY
 from ckptds.restoring.diff import Severity, differences
 from ckptds.state.blob import read_state, write_state
 
@@ -71,6 +73,9 @@ def _merged(snapshots: list[Snapshot]) -> Snapshot:
                 f"cannot merge: {first.total - len(versions)} of {first.total} parts are missing, part {missing} among "
                 "them. Pass the state of every rank."
             )
+        listings = {listing for each in snapshots for listing in each.listings}
+        if len(dict(listings)) < len(listings):
+            warnings.warn(LISTED_DIFFERENTLY, CheckpointWarning, stacklevel=1)
         return Parts(first.total, {number: _agreed(parts) for number, parts in versions.items()})
     if all(type(each) is tuple and len(each) == len(first) for each in snapshots):
         return tuple(_merged(list(items)) for items in zip(*snapshots, strict=True))

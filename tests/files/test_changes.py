@@ -582,3 +582,46 @@ def test_an_exclusion_loses_nothing_else_in_rarer_shapes(job, name):
     assert sorted(x for x in seen if x // 10 != gone) == [x for x in everything if x // 10 != gone]
     assert len(seen) == len(set(seen))
     assert len(seen) < 40 or seen[0] // 10 == gone
+
+
+def test_a_file_that_arrives_between_two_ranks_starts_is_warned_of_and_a_restart_mends_it():
+    def rank(number, blob=None):
+        def make_part(part):
+            return Dataset.list_files("*.jsonl").shard(2, part).interleave(read_jsonl, 1).repeat().batch(1)
+
+        ds = Dataset.partitioned(make_part, 2).distribute(2, number)
+        return iter(ds) if blob is None else restored(ds, blob, adapt=True)
+
+    everything = corpus(size=2)
+    ranks = [rank(0), rank(1)]
+    assert [read(it, 1) for it in ranks] == [[[0]], [[2]]]
+    ckptds.merge_states([it.save_state() for it in ranks])
+    everything += put("a.jsonl", [8, 9], time=2)
+    next(late := rank(1))
+    with pytest.warns(CheckpointWarning, match="different files .* adapt=True"):
+        blob = ckptds.merge_states([ranks[0].save_state(), late.save_state()])
+    ranks = [rank(number, blob) for number in range(2)]
+    first, second = ({x for [x] in read(it, 20)[4:]} for it in ranks)
+    assert (sorted([*first, *second])) == everything
+    ckptds.merge_states([it.save_state() for it in ranks])
+
+
+@pytest.mark.parametrize("change", [lambda: put("d.jsonl", range(11, 20), 2), lambda: os.remove("d.jsonl")])
+def test_what_a_shortened_or_deleted_file_costs_a_buffer_does_not_depend_on_reading_ahead(change):
+    def builds():
+        ckptds.build_index(read_jsonl("*.jsonl"), "index")
+        records = read_jsonl("*.jsonl", index="index").repeat(2)
+        return [each.shuffle(7) for each in (records.map(int), records.map(int, 2), records.map(int).prefetch(4))]
+
+    corpus()
+    blobs = {position: state_at(builds()[0], position) for position in range(12, 32)}
+    change()
+    warnings.simplefilter("ignore", CheckpointWarning)
+    plain, *others = builds()
+    for position, blob in blobs.items():
+        with restored(plain, blob, adapt=True) as it:
+            later, expected = it.save_state(), list(it)
+        for ds in others:
+            assert list(restored(ds, blob, adapt=True)) == list(restored(ds, later)) == expected
+        [origin] = ckptds.trace(plain, position, later)
+        assert list(read_jsonl(origin.path))[origin.index] == expected[0]

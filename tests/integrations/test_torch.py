@@ -1,13 +1,16 @@
 """TorchLoader, torch datasets as sources, and torch.distributed.checkpoint."""
 
 import collections
+import contextlib
 import dataclasses
 import io
 import json
 import os
 import subprocess
 import sys
+import warnings
 from itertools import islice
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -202,7 +205,32 @@ def run_rank(folder, rank):
     print(json.dumps([batch.tolist() for batch in islice(loader, 5)]))
     dcp.save({"loader": loader}, checkpoint_id=f"{folder}/two")
     check_that_only_rank_0_need_read(folder, rank)
+    check_that_ranks_compare_their_files(Path(folder), rank)
     torch.distributed.destroy_process_group()
+
+
+def check_that_ranks_compare_their_files(folder, rank):
+    def ranks_warned(build):
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            list(islice(TorchLoader(build()), 1))
+        warned = torch.tensor(sum("different files" in str(each.message) for each in caught))
+        torch.distributed.all_reduce(warned)
+        return int(warned)
+
+    def lines():
+        return ckptds.read_lines("*.txt")
+
+    builds = [
+        lambda: lines().batch(2).distribute(2, rank),
+        lambda: lines().shard(2, rank),
+        lambda: Dataset.partitioned(lambda part: lines().shard(2, part).repeat().batch(1), 2).distribute(2, rank),
+    ]
+    (folder / str(rank)).mkdir()
+    with contextlib.chdir(folder / str(rank)):
+        Path("a.txt").write_text("1\n2\n")
+        assert list(map(ranks_warned, builds)) == [0, 0, 0]
+        Path("b.txt" if rank else "b.part").write_text("3\n4\n")
+        assert list(map(ranks_warned, [*builds, lines])) == [1, 1, 1, 0]
 
 
 def check_that_only_rank_0_need_read(folder, rank):

@@ -14,6 +14,7 @@ import transformers
 import xxhash
 
 from ckptds.dataset import Dataset
+from ckptds.integrations.torch.ranks import compare_listings
 from ckptds.kernel.stations import locate
 from ckptds.loader import Loader, Pass
 from ckptds.ops.seeding import call_seeded
@@ -43,6 +44,7 @@ class Steps:
         steps = examples.batch(self._step_size, args.dataloader_drop_last, collate=list)
         self.loader = Loader(steps.distribute(self._world_size, self._rank), **options)
         self.loader._trainer = self
+        compare_listings(self.loader._stage)
         self._fetched: tuple[int, Place] | None = None
         """The trainer's count of steps when the last one's examples were read, and the loader's place before them."""
         self._training = False

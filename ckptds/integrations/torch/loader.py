@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import warnings
 from collections import UserDict
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,9 @@ from ckptds.common.generics import T
 from ckptds.dataset import Dataset
 from ckptds.elements.nest import map_leaves
 from ckptds.errors import CheckpointError
-from ckptds.loader import Loader
+from ckptds.integrations.torch.ranks import compare_listings
+from ckptds.loader import Loader, Pass
+from ckptds.restoring.runner import Place
 
 _PLACEHOLDERS = frozenset({"int1", "int2", "int4", "uint1", "uint2", "uint4"})
 """torch names these dtypes, but has no operations on them."""
@@ -65,6 +68,11 @@ class TorchLoader(Loader[T]):
         if self._pin_memory and not torch.accelerator.is_available():
             warnings.warn("TorchLoader: pin_memory=True has no effect, since there is no accelerator.", stacklevel=2)
             self._pin_memory = False
+        self._has_compared_listings = compare_listings(self._stage)
+
+    def _begin_pass(self, on_batch: Callable[[Place], None] | None = None) -> Pass:
+        self._has_compared_listings = self._has_compared_listings or compare_listings(self._stage)
+        return super()._begin_pass(on_batch)
 
     def _convert(self, batch: Any) -> Any:
         return map_leaves(self._leaf, batch)

@@ -21,10 +21,11 @@ from ckptds.integrations.torch.dataloader.memory import Start
 from ckptds.integrations.torch.dataloader.order import Sampling, length_of
 from ckptds.integrations.torch.dataloader.passes import Passes, TorchPass
 from ckptds.integrations.torch.dataloader.record import KEY, record_of
-from ckptds.integrations.torch.dataloader.seeds import Seed, rank_and_world
+from ckptds.integrations.torch.dataloader.seeds import Seed
 from ckptds.integrations.torch.dataloader.source import Source
 from ckptds.integrations.torch.dataloader.stage import Batches
 from ckptds.integrations.torch.dataloader.verifying import agrees_with
+from ckptds.integrations.torch.ranks import rank_and_world
 from ckptds.kernel.description import Scope
 from ckptds.loader import Loader, Pass
 from ckptds.restoring.runner import Place

@@ -1,24 +1,16 @@
 """Where a loader's seed comes from, and how ranks come to have the same one."""
 
-import os
 import time
 import warnings
-from collections import Counter
 from typing import Any
 
 import torch
-import torch.distributed as dist
 
 from ckptds.errors import CheckpointWarning
+from ckptds.integrations.torch.ranks import next_slot, rank_and_world
 
 _PATIENCE = 20.0
 """How long, in seconds, a rank waits for a loader that rank 0 need not have."""
-
-_made: Counter[str] = Counter()
-
-
-def rank_and_world() -> tuple[int, int]:
-    return (dist.get_rank(), dist.get_world_size()) if dist.is_available() and dist.is_initialized() else (0, 1)
 
 
 def warn_of_one_seed(drawer: str, way_out: str) -> None:
@@ -31,10 +23,7 @@ def warn_of_one_seed(drawer: str, way_out: str) -> None:
 
 
 class Seed:
-    """Rank 0 leaves its seed in the process group's store, and the others read it there when they first need it.
-
-    A broadcast would hang wherever one rank alone makes a loader, as for validation.
-    """
+    """Rank 0 leaves its seed in the process group's store, and the others read it there when they first need it."""
 
     def __init__(self, value: int) -> None:
         self._value = value
@@ -54,9 +43,7 @@ class Seed:
         seed._draw = generator, before, generator.get_state()
         rank, world = rank_and_world()
         if world > 1:
-            _made[name] += 1
-            name = f"ckptds/seed/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}/{name}/{_made[name]}"
-            store = dist.distributed_c10d._get_default_store()
+            store, name = next_slot(f"seed/{name}")
             if rank == 0:
                 store.set(name, str(seed._value))
             else:

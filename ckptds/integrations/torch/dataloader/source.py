@@ -18,9 +18,10 @@ from ckptds.integrations.torch.dataloader.memory import Memory, is_epoch, is_far
 from ckptds.integrations.torch.dataloader.order import Cut, Sampling, length_of
 from ckptds.integrations.torch.dataloader.reachable import outline
 from ckptds.integrations.torch.dataloader.record import Record
-from ckptds.integrations.torch.dataloader.seeds import Seed, rank_and_world, warn_of_one_seed
+from ckptds.integrations.torch.dataloader.seeds import Seed, warn_of_one_seed
 from ckptds.integrations.torch.dataloader.setting_up import SetUp
 from ckptds.integrations.torch.dataloader.unsaved import Unsaved
+from ckptds.integrations.torch.ranks import rank_and_world
 from ckptds.kernel.randomness import derive
 
 _CUTTING = frozenset({"batch_size", "drop_last"})
