@@ -56,11 +56,11 @@ def noisy(x):
     ],
 )
 def test_passes_without_a_warning_or_a_thread_left(ds_fn):
-    before = threading.active_count()
+    before = set(threading.enumerate())
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         testing.run_core_tests(ds_fn)
-    assert threading.active_count() == before
+    assert set(threading.enumerate()) <= before
 
 
 def test_closes_every_iterator_that_it_makes_also_when_a_check_fails():
