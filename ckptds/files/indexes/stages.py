@@ -34,7 +34,7 @@ from ckptds.files.tfrecord import ReadTfrecord
 from ckptds.kernel.chunk import Chunk, Keep
 from ckptds.kernel.context import Context
 from ckptds.kernel.cursor import Cursor, Failed
-from ckptds.kernel.data import Arguments
+from ckptds.kernel.data import Arguments, Comparison
 from ckptds.kernel.facts import Facts
 from ckptds.kernel.indexing import IndexCursor
 from ckptds.kernel.layout import Snapshot
@@ -61,11 +61,24 @@ class _IndexData(FileData):
 
     def identify(self, stage: "IndexedReader") -> Arguments:
         stage.examine()
-        skips = stage.on_error == "skip"
-        known = [(shard.size, shard.sample, shard.checksum, shard.bad * skips) for shard in stage.shards]
-        found = {"elements": stage.count_elements(), "content": xxh3_64_hexdigest(ascii(known).encode()), "index": True}
-        contents = {"contents": tally(range(len(known)), known)} if known[1:] else {}
-        return identify_names(stage.paths) | found | contents
+        found = {"elements": stage.count_elements(), "index": True}
+        return identify_names(stage.paths) | found | _content(stage.shards, stage.on_error == "skip")
+
+    def compare(self, names: list[str], old: Arguments, new: Arguments, stage: Any) -> Comparison:
+        found, skipped = super().compare(names, old, new, stage), old.get("on_error") == "skip"
+        has_switched = stage and found.words and skipped != (stage.on_error == "skip")
+        if not has_switched or _content(stage.shards, skipped)["content"] != old.get("content"):
+            return found
+        if skipped:
+            words = "counts the bad records that the checkpoint's run left out"
+            return Comparison(found.keys, words, 'Pass on_error="skip" as that run did')
+        return Comparison(found.keys, "leaves out bad records that the checkpoint's run counted")
+
+
+def _content(shards: list[Shard], skips: bool) -> Arguments:
+    known = [(shard.size, shard.sample, shard.checksum, shard.bad * skips) for shard in shards]
+    contents = {"contents": tally(range(len(known)), known)} if known[1:] else {}
+    return {"content": xxh3_64_hexdigest(ascii(known).encode()), **contents}
 
 
 class IndexedReader(ByIndex):

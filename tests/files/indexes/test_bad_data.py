@@ -8,6 +8,7 @@ import pytest
 import ckptds
 from ckptds import DataError, Dataset, build_index, read_jsonl
 from tests.files.formats import PARQUET, STREAMS, noise, parquet_bytes, sized_bytes, tar_bytes, tfrecord_bytes
+from tests.helpers import state_at
 
 _RECORDS = tfrecord_bytes([b"a", b"bad", b"c", b"d" * 60, b"e", b"f"])
 _MEMBERS = [("a.x", b"1"), ("b.x", b"2"), ("b.x", b"3"), ("c.x", b"4" * 60), ("d.x", b"5"), ("e.x", b"6" * 9)]
@@ -46,6 +47,18 @@ def test_one_index_serves_readers_that_skip_and_readers_that_do_not(write, tmp_p
     assert list(read_jsonl(path, index=index, on_error="skip", max_record_bytes=4)) == [1, 3]
     assert (len(strict), strict[2], len(read_jsonl(path, index=index))) == (4, 22222, 4)
     assert ckptds.trace(read_jsonl(path, index=index, on_error="skip"), 1)[0].index == 2
+
+
+def test_a_restore_that_no_longer_skips_is_told_so_and_not_that_the_file_has_changed(write, tmp_path):
+    path, index = write("1\n{oops\n2\n3\n"), tmp_path / "index"
+    blob = state_at(read_jsonl(path, index=index, on_error="skip"), 2)
+    with pytest.raises(ckptds.MismatchError, match=r'counts the bad records .* Pass on_error="skip" as that run did'):
+        iter(read_jsonl(path, index=index)).restore_state(blob)
+
+    write("1\n{oops\n2\n4\n")
+    build_index(read_jsonl(path), index)
+    with pytest.raises(ckptds.MismatchError, match="whose content has changed"):
+        iter(read_jsonl(path, index=index)).restore_state(blob)
 
 
 @pytest.mark.parametrize(("text", "place"), [("1\n{oops\n3\n", "line 2"), ("\n1\n{oops\n3\n", "record 1 at offset 3")])
