@@ -122,11 +122,11 @@ def _risk_of_recounting(pair: Pair) -> str:
 def judged(pair: Pair, severity: Severity, text: str, way_out: str, own: Accepted | Refusal) -> Difference:
     """A difference, given what its own stage makes of it."""
     if isinstance(own, Accepted):
-        replays_passes = pair.downstream.buffered and any(each.has(Kind.PASSES) for each in pair.downstream.stations)
         if own.lies_ahead and own.switches:
             severity = Severity.AHEAD
-        elif own.lies_ahead and not replays_passes:
-            return Difference(Severity.AHEAD, text, way_out, pair.saved, pair.downstream, Accepted(Effect.VALUES))
+        elif own.lies_ahead:  # A replay may reach back to an earlier pass, or to when the stage counted otherwise.
+            unseen = Accepted(Effect.VALUES, remember=own.remember)
+            return Difference(Severity.AHEAD, text, way_out, pair.saved, pair.downstream, unseen)
         severity = Severity.ARGUMENT if own.remember else severity  # Such as a function that was not there before.
     verdict = pair.downstream.bear(own)
     if isinstance(verdict, Accepted):

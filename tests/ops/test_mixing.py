@@ -99,6 +99,31 @@ def test_what_lies_ahead_in_a_schedule_may_be_edited_without_adapt_and_what_is_p
         restored(pipeline({400: anneal}), blob)
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_a_schedule_may_be_rescaled_while_a_buffer_reaches_back_to_before_the_measure(seed):
+    def pipeline(unit, measure):
+        sources, schedule = [Dataset.range(50), Dataset.range(50, 100)], {10 * unit: [3, 1], 18 * unit: [1, 3]}
+        return Dataset.sample_from_datasets(sources, [1, 1], seed=seed, measure=measure, schedule=schedule).shuffle(5)
+
+    def tokens(x):
+        return x % 3 + 1
+
+    first = iter(pipeline(1, None))
+    seen = read(first, 20)
+    seen += read(second := restored(pipeline(1, tokens), first.save_state(), adapt=True), 1)
+    third = restored(pipeline(100, tokens), second.save_state())
+    assert sorted(seen + read(restored(pipeline(100, tokens), third.save_state()))) == list(range(100))
+
+
+def test_a_schedule_may_be_edited_while_a_buffer_reaches_back_to_the_pass_before():
+    def pipeline(start):
+        sources = [Dataset.range(10), Dataset.range(10, 20)]
+        return Dataset.sample_from_datasets(sources, [1, 1], schedule={start: [9, 1]}).repeat(2).shuffle(8)
+
+    seen = read(it := iter(pipeline(8)), 15)
+    assert sorted(seen + read(restored(pipeline(12), it.save_state()))) == sorted([*range(20)] * 2)
+
+
 RECIPES = st.fixed_dictionaries(
     {
         "weights": st.fixed_dictionaries({"code": st.integers(1, 3), "chat": st.integers(0, 3)}),
