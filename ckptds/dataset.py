@@ -518,12 +518,7 @@ class Dataset(Generic[T]):
         part = functools.partial(ops.splitting.split, self._stage, shares)
         first = part(0, seed)
         parts = [Dataset(first), *(Dataset(part(n, seed)) for n in range(1, len(shares)))]
-        if self._stage.facts.reshuffles or self._stage.facts.lineage.random_maps:
-            warnings.warn(
-                "the stages before split always run as in epoch 0, so their order and their random draws will be the "
-                "same in every epoch. Split first, then shuffle, mix and augment each part.",
-                stacklevel=3,
-            )
+        ops.pitfalls.warn_of_splitting_late(self._stage)
         return dict(zip(fractions, parts, strict=True)) if named else parts
 
     # Grouping

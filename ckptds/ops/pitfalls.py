@@ -27,6 +27,22 @@ def warn_of_leak(stage: Unary, count: int, ctx: Context) -> None:
         )
 
 
+def warn_of_splitting_late(stage: Stage) -> None:
+    repeats = (each for each in stage.walk() if each.op == "repeat" and each.inputs[None].op != "from_tensors")
+    if any(each.fields(*Role)["count"] not in (0, 1) for each in repeats):
+        warnings.warn(
+            "the stages before split repeat their data, so copies of one element will be in several parts. "
+            "Split first, then repeat each part.",
+            stacklevel=4,
+        )
+    elif stage.facts.reshuffles or stage.facts.lineage.random_maps:
+        warnings.warn(
+            "the stages before split always run as in epoch 0, so their order and their random draws will be the "
+            "same in every epoch. Split first, then shuffle, mix and augment each part.",
+            stacklevel=4,
+        )
+
+
 def repeats_nothing(stage: Stage) -> bool:
     """Whether it begins with the `repeat` of an empty dataset, such as a shard that has lost its only file."""
     while stage.op != "repeat" or stage.facts.cardinality:

@@ -28,6 +28,13 @@ def test_sizes_are_exact_with_random_access_and_near_in_a_stream():
     assert 900 < len(read(Dataset.range(10_000).filter(bool).split([0.9, 0.1])[1])) < 1100
 
 
+@pytest.mark.parametrize("ds", [R.repeat(3), R.repeat().take(500), STREAM.concatenate(R.repeat(2))])
+def test_a_split_of_repeated_data_says_that_its_parts_overlap(ds):
+    with pytest.warns(UserWarning, match="copies of one element") as caught:
+        ds.split([0.8, 0.2])
+    assert [each.filename for each in caught] == [__file__]
+
+
 @pytest.mark.parametrize("ds", [R.shuffle(), STREAM.shuffle(10)])
 def test_a_split_after_a_shuffle_stays_disjoint_and_says_that_the_order_is_fixed(ds):
     with pytest.warns(UserWarning, match="Split first"):
