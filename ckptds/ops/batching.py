@@ -20,6 +20,7 @@ from ckptds.kernel.stage import Indices, Role, Stage, Unary, arg, runs_user_code
 from ckptds.kernel.stations import Station
 from ckptds.kernel.witness import Recorder, Rows, first_rows
 from ckptds.ops.padding import Padding, padded, shapes_check, values_check
+from ckptds.ops.watching import watching_collate
 
 
 class Batching(Unary):
@@ -74,10 +75,10 @@ class Batching(Unary):
 
     def fetch(self, ctx: Context, indices: Indices) -> Chunk:
         def batches() -> Iterator[Any]:
-            length = self.source.facts.cardinality
+            length, assemble = self.source.facts.cardinality, watching_collate(self, ctx).assemble
             for start in scaled(indices, self.batch_size, 0).tolist():
                 stop = min(start + self.batch_size, length if length >= 0 else MAX_INDEX)
-                yield self.assemble(ctx.fetch(self.source, np.arange(start, stop, dtype=np.int64)))
+                yield assemble(ctx.fetch(self.source, np.arange(start, stop, dtype=np.int64)))
 
         return Chunk(len(indices), batches)
 
@@ -132,6 +133,10 @@ class BatchCursor(UnaryCursor[B]):
         self.sizes = Schedule(self.stage, "batch_size", self.ctx.epoch)
         self.input = self.ctx.open(self.stage.source, inner)
 
+    @lazy
+    def assembler(self) -> B:
+        return watching_collate(self.stage, self.ctx)
+
     def run(self) -> Run:
         stage, read = self.stage, self.input.read
         until, size = self.sizes.at(self.rows)
@@ -144,13 +149,13 @@ class BatchCursor(UnaryCursor[B]):
             if chunk.size < size and not stage.batches_in(chunk.size, size):
                 return
             yield assemble(chunk)
-            assemble = stage.assemble
+            assemble = self.assembler.assemble
 
     def finish(self, chunk: Chunk) -> Any:
         """The batch of the rows that have just passed."""
         if not self.stage.is_witnessed(self.ctx, self.rows - chunk.span):
-            return self.stage.assemble(chunk)
-        batch, first = self.stage.witnessed(chunk)
+            return self.assembler.assemble(chunk)
+        batch, first = self.assembler.witnessed(chunk)
         if first:
             Recorder.of(self.ctx).take(first)
         return batch

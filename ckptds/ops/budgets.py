@@ -15,6 +15,7 @@ from ckptds.kernel.randomness import derive, permutation
 from ckptds.kernel.replay import Holder
 from ckptds.kernel.stage import Role, Unary, arg, spread
 from ckptds.ops.padding import Padding, padded
+from ckptds.ops.watching import watching_collate
 
 
 def _budget(name: str, value: Any) -> int | float:
@@ -98,9 +99,10 @@ class _BudgetCursor(Holder[BatchBySize]):
         return self.offset < len(self.batches)
 
     def run(self) -> Run:
+        assemble = watching_collate(self.stage, self.ctx).assemble
         while self._has_batch():
             self.offset += 1
-            yield self.stage.assemble([self.block[place] for place in self.batches[self.offset - 1]])
+            yield assemble([self.block[place] for place in self.batches[self.offset - 1]])
 
     def skip(self, count: int) -> int:
         left = count

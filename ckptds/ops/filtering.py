@@ -27,7 +27,7 @@ class Filter(Unary):
         return _FilterCursor(self, ctx, state)
 
     def phases(self, cursor: Relay[Any]) -> Iterator[tuple[Callable[..., Any], Iterator[Any]]]:
-        return Watch.of(self, self.predicate, cursor.ctx).phases(self.predicate, cursor.input.elements)
+        return Watch.of(self.op, self.predicate, cursor.ctx).phases(self.predicate, cursor.input.elements)
 
 
 class _FilterCursor(Relay[Filter]):

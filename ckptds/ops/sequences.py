@@ -73,7 +73,7 @@ class FromSequence(Indexed):
     def fetch(self, ctx: Context, indices: Indices) -> Chunk:
         if not self.data.is_opaque(self) and not self._bulk:
             return Chunk(len(indices), lambda: (copied(self.obj[index]) for index in indices.tolist()))
-        watch = Watch.of(self, self.obj, ctx)
+        watch = Watch.of(self.op, self.obj, ctx)
         if not self._bulk:
             return Chunk(len(indices), partial(self._one_by_one, watch, indices))
         items = _Bulk(self, watch, indices.tolist())

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
 from types import FunctionType, MethodType
-from typing import Any
+from typing import Any, TypeVar
 
 from ckptds.identity.draws import DrawWatch
 from ckptds.identity.fingerprint import function_name
@@ -12,10 +12,13 @@ from ckptds.kernel.context import Context
 from ckptds.kernel.stage import Stage
 from ckptds.parallel.calls import Call, WrappedCall
 
+S = TypeVar("S", bound=Stage)
+
 _ADVICE = {
     "map": "Pass seed=0 to map, which seeds those generators for each element.",
     "random_map": "Draw from the generator that it is given, or use map(f, seed=0), which seeds the global ones.",
     "filter": "Make the draw in a map(f, seed=0), which seeds those generators, and filter on its result.",
+    "collate": "Pass collate=list, and follow it with map(f, seed=0), which seeds those generators for each batch.",
     "from_sequence": "Use Dataset.range(len(obj)).map(obj.__getitem__, seed=0), which seeds them for each element.",
 }
 
@@ -28,12 +31,12 @@ class Watch(DrawWatch):
         self._watched: _Watched | None = None
 
     @classmethod
-    def of(cls, stage: Stage, function: Any, ctx: Context) -> "Watch":
+    def of(cls, op: str, function: Any, ctx: Context) -> "Watch":
         """Inner datasets are made anew all the time, so those with the same code share a watch."""
         if not ctx.depth:  # `ds[i]` is no run.
             return NO_WATCH
         key = _code_of(function) if ctx.inner_path else id(function)
-        return ctx.resources.get((cls, stage.op, key), lambda: cls(stage.op, function))
+        return ctx.resources.get((cls, op, key), lambda: cls(op, function))
 
     def phases(
         self, function: Callable[..., Any], items: Iterator[Any]
@@ -60,6 +63,13 @@ class Watch(DrawWatch):
 
 NO_WATCH = Watch("map", None)
 NO_WATCH.left = 0
+
+
+def watching_collate(stage: S, ctx: Context) -> S:
+    """The stage, with its `collate` watched if it has one."""
+    collate: Any = getattr(stage, "collate", None)
+    watch = Watch.of("collate", collate, ctx) if collate else NO_WATCH
+    return stage.replace(collate=partial(watch.call, collate)) if watch.left > 0 else stage
 
 
 def _code_of(function: Any) -> Any:

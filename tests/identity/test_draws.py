@@ -53,6 +53,10 @@ def a_trainer_that_draws(*more):
         thread.join()
 
 
+def masked(rows):
+    return np.array([row * (random.random() < 0.9) for row in rows])
+
+
 def warned_while_reading(ds):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -74,6 +78,10 @@ def warned_while_reading(ds):
         (R.flat_map(lambda _: Dataset.range(1).map(jitter)), "map(jitter)", "random"),
         (Dataset.from_sequence(Augmented()).shuffle().map(abs), "from_sequence(Augmented)", "random"),
         (Dataset.from_sequence(AugmentedInBulk()).batch(2), "from_sequence(AugmentedInBulk)", "np.random"),
+        (R.batch(4, collate=masked), "collate(masked)", "random"),
+        (R.batch(4, collate=masked).shuffle(), "collate(masked)", "random"),
+        (R.map(abs).batch(4, collate=masked).distribute(2, 1), "collate(masked)", "random"),
+        (R.batch_by_size(lambda _: 1, 4, collate=masked).distribute(2, 1), "collate(masked)", "random"),
     ],
     ids=repr,
 )
