@@ -5,12 +5,15 @@ import reprlib
 import sys
 from collections import deque
 from collections.abc import Callable
+from dataclasses import is_dataclass
 from functools import partial
 from typing import Any
 
 from ckptds.common import checks
 from ckptds.common.lazy import lazy
 from ckptds.common.messages import show
+from ckptds.elements.nest import copied
+from ckptds.errors import SetupError
 from ckptds.identity.fingerprint import function_name
 from ckptds.kernel.changes import IN_STEP
 from ckptds.kernel.chunk import Chunk, Keep, kept_within
@@ -21,7 +24,7 @@ from ckptds.kernel.layout import Snapshot
 from ckptds.kernel.randomness import derive, generator_for, seed_for
 from ckptds.kernel.stage import Indices, Role, Stage, Unary, arg, spread
 from ckptds.ops.counting import Enumerate
-from ckptds.ops.seeding import USE_PROCESSES, call_seeded
+from ckptds.ops.seeding import USE_PROCESSES, call_seeded, check_reading_ahead
 from ckptds.ops.watching import NO_WATCH, Watch
 from ckptds.parallel.calls import Call, Once
 from ckptds.parallel.mapping import map_ahead, map_rows
@@ -60,10 +63,11 @@ class Mapping(Unary):
         return one_to_one(self)
 
     def watch(self, ctx: Context) -> Watch:
-        return Watch.of(self, self.map_func, ctx)
+        return Watch.of(self.op, self.map_func, ctx)
 
     def open(self, ctx: Context, state: Snapshot) -> Cursor[Any]:
         if workers := workers_of(self):
+            check_reading_ahead(self.input)
             return map_ahead(self.source, self.watch(ctx).around(self.call), workers, ctx, state)
         return (_BatchedMapCursor if self.call.batch_size else _MapCursor)(self, ctx, state)
 
@@ -165,11 +169,13 @@ class _MapCall(UserCall):
     def many(self, items: list[Any]) -> list[Any]:
         if self.init:
             self.init()
-        results = self.function(list(items))
-        if hasattr(results, "keys") or isinstance(results, str | bytes) or not hasattr(results, "__len__"):
-            raise TypeError(
+        # A call that fails is made again on single elements, which it must not have changed.
+        results = self.function(copied(items, objects=is_dataclass(items[0])))
+        if hasattr(results, "keys") or isinstance(results, str | bytes | tuple) or not hasattr(results, "__len__"):
+            raise SetupError(
                 f"map: with batch_size, the function must return a list with one result for each element, but got "
-                f"{reprlib.repr(results)}. From a tokenizer's output, return one field, such as ['input_ids']."
+                f"{reprlib.repr(results)}. From a tokenizer's output, return one field, such as ['input_ids']. "
+                "For several columns, return list(zip(*columns))."
             )
         if len(results) != len(items):
             raise ValueError(f"map: the function was given {len(items)} elements, but returned {len(results)} results")

@@ -10,6 +10,7 @@ from ckptds.kernel.cursor import Cursor
 from ckptds.kernel.facts import Facts, one_to_one
 from ckptds.kernel.layout import Snapshot
 from ckptds.kernel.stage import Indices, Role, Unary, arg
+from ckptds.ops.seeding import check_reading_ahead
 from ckptds.parallel.ahead import read_ahead
 from ckptds.parallel.cpus import usable_cpus
 
@@ -33,6 +34,7 @@ class Prefetch(Unary):
     def open(self, ctx: Context, state: Snapshot) -> Cursor[Any]:
         if self.buffer_size == 0:
             return ctx.open(self.input, state)
+        check_reading_ahead(self.input)
         tuned = self.buffer_size == checks.AUTOTUNE
         depth = min(2 * usable_cpus(), _DEEPEST_AUTOTUNE) if tuned else self.buffer_size
         return read_ahead(self.input, depth, ctx, state)

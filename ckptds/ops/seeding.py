@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ckptds.errors import SetupError
+from ckptds.kernel.stage import Stage
 from ckptds.parallel import workers
 from ckptds.parallel.pool import current
 
@@ -35,6 +36,14 @@ def seed_globals(seed: int) -> None:
     np.random.seed(seed & 0xFFFFFFFF)
     if generator := getattr(sys.modules.get("torch"), "default_generator", None):
         generator.manual_seed(seed >> 64)
+
+
+def check_reading_ahead(stage: Stage) -> None:
+    """Raise now what a seeded map in `stage` would raise at its first element, which may come days into the run."""
+    if not workers.in_worker and any(
+        each.tag == "seeded_map" and not workers.workers_of(each) for each in stage.walk()
+    ):
+        raise SetupError(f"map: {USE_PROCESSES}.")
 
 
 def call_seeded(seed: int, function: Callable[[Any], Any], element: Any, trainer: int | None) -> Any:

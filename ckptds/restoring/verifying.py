@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from typing import Any, TypeAlias
 
 from ckptds.common.messages import show
+from ckptds.errors import SetupError
 from ckptds.identity.content import content_digest
 from ckptds.identity.data import without_added
 from ckptds.kernel.context import Context, Restore
@@ -52,6 +53,8 @@ def verify(
         now = _rehearse(stage, ctx, recorder, of_this_stage.length if of_this_stage else position)
     except CannotCheckError:
         return unchecked
+    except SetupError:
+        raise
     except Exception as error:
         problem = f"making the run's first elements again raised {type(error).__name__}({show(str(error))})"
     if not problem and of_this_stage and _differs(of_this_stage, now, bool(changes)):

@@ -1,6 +1,7 @@
 import os
 import random
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -70,6 +71,13 @@ def test_a_function_that_imports_torch_too_late_to_be_seeded_is_an_error_and_ini
 def test_a_seeded_map_on_a_thread_of_the_trainers_process_is_refused(pipeline):
     with pytest.raises(ValueError, match="executor='process'"):
         read(pipeline())
+
+
+@pytest.mark.parametrize("ahead", [lambda ds: ds.prefetch(2), lambda ds: ds.map(str, 2)])
+def test_it_is_refused_at_the_start_though_its_turn_comes_later(ahead):
+    late = R.concatenate(R.map(draw, seed=1))
+    with pytest.raises(ValueError, match="executor='process'"):
+        next(iter(ahead(late)))
 
 
 def test_a_seeded_map_may_run_in_an_inner_dataset_on_a_process():
@@ -161,7 +169,32 @@ def test_an_error_of_the_input_waits_for_the_elements_before_it():
         next(it)
 
 
-@pytest.mark.parametrize("function", [lambda xs: [*xs, 0], lambda xs: {"input_ids": xs}, lambda xs: 0])
-def test_a_function_that_does_not_give_one_result_for_each_element_is_an_error(function):
-    with pytest.raises((TypeError, ValueError), match="result"):
-        read(R.map(function, batch_size=4))
+@dataclass
+class Row:
+    text: str
+
+
+@pytest.mark.parametrize("how", WAYS)
+@pytest.mark.parametrize("kind", [dict, Row])
+def test_a_failed_call_that_changed_its_list_in_place_leaves_the_elements_as_they_were(kind, how):
+    def parsed(rows):
+        fields = [row if kind is dict else vars(row) for row in rows]
+        for each in fields:
+            each["text"] += "0"
+        return [int(each["text"]) for each in fields]
+
+    ds = Dataset.from_sequence(list("12x456")).map(lambda text: kind(text=text)).map(parsed, batch_size=4, **how)
+    assert read(ds.ignore_errors(False)) == [10, 20, 40, 50, 60]
+    with pytest.raises(ValueError, match="'x0'"):
+        read(ds)
+
+
+def test_a_function_that_gives_too_many_results_is_an_error():
+    with pytest.raises(ValueError, match="given 1 elements, but returned 2"):
+        read(R.map(lambda xs: [*xs, 0], batch_size=4))
+
+
+@pytest.mark.parametrize("function", [lambda xs: (xs, xs), lambda xs: {"input_ids": xs}, lambda xs: 0])
+def test_a_function_that_gives_no_list_is_an_error_that_is_never_ignored(function):
+    with pytest.raises(ValueError, match="must return a list"):
+        read(R.map(function, batch_size=2).ignore_errors())
