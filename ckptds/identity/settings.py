@@ -19,12 +19,16 @@ from ckptds.identity.uses import Use, uses_of
 
 _Variables: TypeAlias = dict[str, tuple[Any, Hashable]]
 
+_ACCESS = re.compile(
+    r"cache_(dir|size)|storage_options|secret|aws_session_token"
+    r"|(.*_)?(password|(access|api|secret)_key(_id)?|(access|auth|hf)_token)"
+)
+"""Names that say how data is reached, whatever is done with the value."""
 _RUNNING = re.compile(
     r"(num|n|max)_(parallel_calls|workers|jobs|procs?|processes|threads)|workers|executor|prefetch(_factor)?"
-    r"|retries|timeout|cache_(dir|size)|storage_options|max_record_bytes|on_error|verbose|device"
-    r"|(.*_)?(secret|password|(access|api|secret)_key(_id)?|(access|auth|session|hf)_token)"
+    rf"|retries|timeout|max_record_bytes|on_error|verbose|device|client_secret|session_token|{_ACCESS.pattern}"
 )
-"""Names that say how a call runs, or with which credentials."""
+"""Keywords that say how a call runs. A value of such a name that is computed with may well shape the stream."""
 _RUNNING_POSITIONS: dict[Any, tuple[int | str, ...]] = {
     "map": (1, 2, "batch_size"),
     "prefetch": (0,),
@@ -164,8 +168,7 @@ def _is_incidental(use: Use, value: Any) -> bool:
         return callee != "map" or len(use.callee) > 1  # Not Python's own `map`.
     last = use.reference[-1]
     names = str(last[0] if type(last) is tuple else last), str(use.parameter)
-    is_an_option = len(use.reference) > 1  # As `args.workers` is, even in `args.workers or None`.
-    if _RUNNING.fullmatch(names[1]) or (is_an_option and _RUNNING.fullmatch(names[0])):
+    if _RUNNING.fullmatch(names[1]) or (_RUNNING if use.or_none else _ACCESS).fullmatch(names[0]):
         return True
     is_place = callee in _TAKING_A_PLACE or use.callee[-2:] == ("path", "join")
     return isinstance(value, str) and ((is_place and use.parameter == 0) or any(map(_PLACE.fullmatch, names)))

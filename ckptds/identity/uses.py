@@ -16,6 +16,7 @@ _CALLS = ("PRECALL",) if sys.version_info < (3, 12) else ("CALL", "CALL_KW")
 _STORES = {"STORE_ATTR": 0, "STORE_SUBSCR": 1, "DELETE_SUBSCR": 1, "STORE_SLICE": 2}
 """How many values lie above the one that each of these changes."""
 _COMBINING = ("BINARY_", "BUILD_", "FORMAT_", "CONVERT_VALUE")
+_AROUND_A_TEST = ("COPY", "TO_BOOL", "NOT_TAKEN", "POP_TOP")
 _LONGEST_EXPRESSION = 256
 
 
@@ -33,6 +34,8 @@ class Use(NamedTuple):
     """That argument's position or keyword."""
     whole: bool = True
     """The argument is the value itself, and not something made from it."""
+    or_none: bool = False
+    """It is followed by `or None`."""
 
 
 @functools.lru_cache(maxsize=1024)
@@ -121,6 +124,8 @@ class _Code:
     def _use(self, use: Use, start: int, end: int) -> Use:
         if self.items[end].opname in ("STORE_FAST", "STORE_DEREF"):
             return use._replace(alias=self.items[end].argval)
+        if self._is_or_none(end):
+            return use._replace(or_none=True)
         called = sys.version_info >= (3, 13) and self.items[end].opname == "PUSH_NULL"
         if called or sum(self.effects[start:end]) != 1:  # What is about to be called comes with a second value.
             return use
@@ -137,6 +142,12 @@ class _Code:
             if item.opname.startswith(_COMBINING) and above + self.effects[at] <= 0:
                 indexed &= item.opname == "BINARY_SUBSCR" and above == 1
         return use
+
+    def _is_or_none(self, start: int) -> bool:
+        match [each for each in self.items[start : start + 6] if each.opname not in _AROUND_A_TEST]:
+            case [test, other, *_] if "IF_TRUE" in test.opname:
+                return other.opname == "LOAD_CONST" and other.argval is None
+        return False
 
     def _callee(self, call: int) -> Reference:
         """Goes back over a call's arguments, to where its function was loaded."""

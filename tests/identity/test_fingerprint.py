@@ -75,6 +75,9 @@ def define(source):
         "k = {}\nf = lambda x: x.map(functools.partial(operator.mul, k), 4)",
         "files = ['/data/{}.txt']\nf = lambda i: files[i]",
         "language = 'en{}'\nf = lambda x: x['language'] == language",
+        "args = {{'timeout': {}}}\nf = lambda x: min(x, args['timeout'])",
+        "args = {{'num_workers': {}}}\nf = lambda x: x % (args['num_workers'] or 1) == 0",
+        "args = {{'split_secret': 's{}'}}\nf = lambda x: hash(args['split_secret'] + x)",
     ],
 )
 def test_an_edit_is_noticed_and_a_redefinition_is_not(template):
@@ -137,6 +140,7 @@ def test_what_a_function_changes_as_it_runs_is_left_out(source):
         "options = {{'batch_size': 2, 'num_workers': {}}}\nf = lambda: dict(**options)",
         "args = {{'workers': {}}}\nf = lambda ds: ds.map(abs, args['workers'] or None)",
         "args = {{'secret': '{}'}}\ndef f(read):\n    keys = {{'secret': args['secret']}}\n    return read(keys)",
+        "workers = {}\nf = lambda ds: ds.map(abs, workers or None)",
         "size = {}\nf = lambda read: read(max_record_bytes=size)",
         "cache = [None, 'a', None][{} % 3]\nf = lambda read: read(cache_dir=cache)",
         "where = '/scratch/{}/data'\nf = lambda name: open(f'{{where}}/{{name}}')",
