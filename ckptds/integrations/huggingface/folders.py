@@ -56,3 +56,17 @@ def drop_aside(folder: Path) -> None:
             if not (folder / path.name).exists():
                 path.rename(folder / path.name)
         shutil.rmtree(aside)
+
+
+def usual_name(folder: Path) -> Path:
+    return folder.with_name(folder.name.removeprefix(_ASIDE))
+
+
+def mend(folder: Path) -> None:
+    """After a kill between those two. The trainer's state knows the best checkpoint by its usual name."""
+    aside = folder.with_name(_ASIDE + folder.name)
+    if _is_whole(folder):
+        drop_aside(folder)
+    elif _is_whole(aside):
+        shutil.rmtree(folder, ignore_errors=True)
+        aside.rename(folder)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import json
 import math
+import os
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -21,7 +22,7 @@ from ckptds.common.messages import log
 from ckptds.dataset import Dataset
 from ckptds.errors import CheckpointWarning, MismatchError
 from ckptds.integrations.huggingface import callbacks
-from ckptds.integrations.huggingface.folders import drop_aside, last_checkpoint, put_aside
+from ckptds.integrations.huggingface.folders import drop_aside, last_checkpoint, mend, put_aside, usual_name
 from ckptds.integrations.huggingface.steps import ResumedEpoch, Steps, listed
 from ckptds.observing.stats import Stats
 from ckptds.ops.tables import table_of
@@ -92,11 +93,24 @@ class ResumeMixin(_Base):
                     f"{folder} holds no complete checkpoint. To start a new run in that case, pass "
                     "resume_from_checkpoint=ckptds.integrations.huggingface.last_checkpoint(output_dir)."
                 )
+        if isinstance(resume_from_checkpoint, str | os.PathLike):
+            resume_from_checkpoint = self._mended(resume_from_checkpoint)
         try:
             return super().train(resume_from_checkpoint, *arguments, **named)
         finally:
             if self._steps is not None:
                 self._steps.loader.close()
+
+    def _mended(self, checkpoint: Any) -> Any:
+        folder = usual_name(Path(checkpoint))
+        is_ours = folder.parent.resolve() == Path(str(self.args.output_dir)).resolve()
+        if not (is_ours and folder.name.startswith("checkpoint-")):
+            return checkpoint
+        self.accelerator.wait_for_everyone()  # Another rank may still be looking for the last checkpoint.
+        if self.args.should_save:
+            mend(folder)
+        self.accelerator.wait_for_everyone()
+        return str(folder)
 
     def evaluate(self, eval_dataset: Any = None, *arguments: Any, **named: Any) -> Any:
         if self._is_trl:

@@ -209,8 +209,10 @@ def test_a_step_that_is_saved_twice_outlasts_a_kill_in_the_second_write(tmp_path
     assert (tmp_path / "unbroken/checkpoint-6/notes.txt").exists()
     with pytest.raises(KeyboardInterrupt):
         train(tmp_path, examples(), **saving_twice(True))
-    resumed = train(tmp_path, examples(), True)
+    resumed = train(tmp_path, examples(), last_checkpoint(tmp_path))
     assert (resumed.steps, resumed.weights()) == (unbroken.steps[3:], unbroken.weights())
+    assert not list(tmp_path.glob("_*"))
+    assert (tmp_path / "checkpoint-3/optimizer.pt").stat().st_size > 2  # It may be the best, and so be loaded later.
 
 
 def test_a_checkpoint_of_the_plain_trainer_resumes_by_its_steps_with_a_warning(tmp_path):
