@@ -4,6 +4,7 @@ import io
 import itertools
 import os
 import random
+from functools import partial
 
 import numpy as np
 import pytest
@@ -498,7 +499,8 @@ def test_itertools_cycle_is_warned_of():
 
 @pytest.mark.parametrize("is_global", [True, False])
 @pytest.mark.parametrize("has_dropout", [True, False])
-def test_a_program_that_makes_a_loader_in_each_epoch_resumes_from_every_step(is_global, has_dropout):
+@pytest.mark.parametrize("second", [None, "first", "before the load", "after the load"])
+def test_a_program_that_makes_a_loader_in_each_epoch_resumes_from_every_step(is_global, has_dropout, second):
     def run(saved=None):
         generator = (torch.default_generator if is_global else torch.Generator()).manual_seed(0)
         first_epoch, state, steps = 0, None, []
@@ -506,9 +508,13 @@ def test_a_program_that_makes_a_loader_in_each_epoch_resumes_from_every_step(is_
             first_epoch, state, generator_state = saved
             generator.set_state(generator_state)
         for epoch in range(first_epoch, 3):
-            loader = DataLoader(Noisy(6), 2, shuffle=True, generator=None if is_global else generator)
+            make = partial(DataLoader, Noisy(6), 2, shuffle=True, generator=None if is_global else generator)
+            _ = second == "first" and make()
+            loader = make()
+            _ = second == "before the load" and make()
             if state and epoch == first_epoch:
                 loader.load_state_dict(state)
+            _ = second == "after the load" and make()
             for batch in loader:
                 seen = plain(batch), torch.rand(int(has_dropout), generator=generator).tolist()
                 steps.append((seen, (epoch, loader.state_dict(), generator.get_state())))
@@ -517,6 +523,22 @@ def test_a_program_that_makes_a_loader_in_each_epoch_resumes_from_every_step(is_
     unbroken = run()
     for number, (_, saved) in enumerate(unbroken):
         assert [seen for seen, _ in run(saved)] == [seen for seen, _ in unbroken[number + 1 :]]
+
+
+def test_the_state_of_an_ended_epoch_in_the_next_epochs_loader_keeps_its_set_epoch_and_is_warned_of(monkeypatch):
+    def told(epoch):
+        sampler = data.DistributedSampler(range(237), 1, 0)
+        sampler.set_epoch(epoch)
+        return sampler
+
+    first = DataLoader(range(237), None, sampler=told(0), seed=5)
+    list(first)
+    monkeypatch.setattr("ckptds.integrations.torch.dataloader.seeds._read", set())  # As in a new process.
+    second = DataLoader(range(237), None, sampler=told(1))
+    second.load_state_dict(first.state_dict())
+    assert list(second) == list(told(1))
+    with pytest.warns(CheckpointWarning, match="a loader for each epoch"):
+        DataLoader(range(237), None, sampler=told(2))
 
 
 def test_what_a_seeded_program_draws_after_its_load_is_what_it_drew_in_the_first_run():

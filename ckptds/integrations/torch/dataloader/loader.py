@@ -120,12 +120,13 @@ class DataLoader(Loader[Any], _TorchDataLoader[T]):  # type: ignore[misc]
 
     def _draw_seed(self, caller: FrameType) -> Seed:
         sampling = Sampling(self)
+        size = None if isinstance(self.dataset, torch.utils.data.IterableDataset) else length_of(self.dataset)
         if sampling.elastic:
-            name = f"{sampling.length()} in {sampling.sampler.num_replicas}"
-            return Seed.drawn(self.generator, name, on_every_rank=sampling.sampler.num_replicas == rank_and_world()[1])
+            name, replicas = f"{sampling.length()} in {sampling.sampler.num_replicas}", sampling.sampler.num_replicas
+            return Seed.drawn(self.generator, name, size, on_every_rank=replicas == rank_and_world()[1])
         site = next((frame for frame in stack(caller) if not is_in(frame, "lightning", "typing")), caller)
         name = f"{os.path.basename(site.f_code.co_filename)}:{site.f_lineno}"
-        return Seed.drawn(self.generator, name, on_every_rank=False)
+        return Seed.drawn(self.generator, name, size, on_every_rank=False)
 
     def _set_up(self, seed: Seed) -> None:
         self._source = Source(self, seed)

@@ -14,7 +14,7 @@ from ckptds.errors import CheckpointWarning, CorruptBlobError, MismatchError, No
 from ckptds.identity.data import element_digest
 from ckptds.integrations.torch.dataloader.epochs import MAX_AHEAD, Epoch, SampledEpoch
 from ckptds.integrations.torch.dataloader.fetching import Fetch, Fetcher
-from ckptds.integrations.torch.dataloader.memory import Memory, is_epoch, is_far_generator
+from ckptds.integrations.torch.dataloader.memory import Memory, epoch_in, is_epoch, is_far_generator
 from ckptds.integrations.torch.dataloader.order import Cut, Sampling, length_of
 from ckptds.integrations.torch.dataloader.reachable import outline
 from ckptds.integrations.torch.dataloader.record import Record
@@ -90,8 +90,10 @@ class Source:
     def reset(self) -> None:
         self.epochs, self.looks, self.early_looks = {}, 0, 0
         self.set_up.awaited, self.set_up.recent = {}, ()
-        is_told = any(hasattr(each, "set_epoch") for each in (self.sampling.sampler, self.fetcher.dataset))
-        self.memory.go_back_to(_epochs_in(self.memory.take()) if is_told else {})
+        self.memory.go_back_to(_epochs_in(self.memory.take()) if self._is_told() else {})
+
+    def _is_told(self) -> bool:
+        return any(hasattr(each, "set_epoch") for each in (self.sampling.sampler, self.fetcher.dataset))
 
     def count_look(self, number: int) -> None:
         self.early_looks += number == self.early_looks
@@ -106,6 +108,7 @@ class Source:
 
     def begin_pass(self, is_within_epoch: bool) -> bool:
         """Whether a batch of the saved run is to be made again, now that the program has set its dataset up."""
+        self.seed.begin_pass(None if self.is_iterable else length_of(self.fetcher.dataset))
         return self.set_up.begin_pass(self.outline(), self._arguments, is_within_epoch, bool(self.witness))
 
     def end_pass(self) -> None:
@@ -248,11 +251,12 @@ class Source:
         if record.blocks or self.epochs:
             self.memory.go_back_to(values)
         else:  # What the program has set just before the load, as with `set_epoch`, is meant for the coming epoch.
-            now = self.memory.take()
-            told = [path for path in _epochs_in(now) if now[path] != self.memory.first_values.get(path)]
+            now, first = self.memory.take(), self.memory.first_values
+            if record.origin != self.memory.origin and self._is_told() and epoch_in(now):  # Before the loader was made.
+                first = {}
+            told = [path for path in _epochs_in(now) if now[path] != first.get(path)]
             self.memory.apply({path: value for path, value in values.items() if path not in told})
-        self.seed.give_way_to(record.seed)
-        self.seed, self.witness = Seed(record.seed), record.witness
+        self.seed, self.witness = self.seed.replaced_by(record.seed, number, bool(record.blocks)), record.witness
         self.looks, self.early_looks = record.looks, record.early_looks
         self.epochs = {number: self._begin(number, record, adapt)} if record.blocks else {}
         self.set_up.loaded(record, awaited, self.outline(), verify)
