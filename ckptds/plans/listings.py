@@ -18,5 +18,6 @@ def listings_of(stage: Stage) -> dict[str, str]:
     for each in stage.walk():
         found |= each.data.listings(each)
         for part in list(each.built.values()) if isinstance(each, Partitioned) else ():
-            found |= listings_of(part)
+            if any(inner.divides for inner in part.walk()):  # Otherwise its files may be those of one node's disk.
+                found |= listings_of(part)
     return dict(sorted(found.items())[:MOST_LISTINGS])

@@ -8,6 +8,7 @@ import json
 import os
 import subprocess
 import sys
+import textwrap
 import warnings
 from itertools import islice
 from pathlib import Path
@@ -197,6 +198,27 @@ def test_some_parts_cannot_be_saved_without_a_process_group():
         TorchLoader(parts().distribute(2, 0)).state_dict()
 
 
+LAST_RANK = """
+    import socket, sys, torch.distributed as dist
+    import ckptds
+    from ckptds.integrations.torch import DataLoader, TorchLoader
+    from torch.testing._internal.distributed.fake_pg import FakeStore  # Registers the backend that needs no peer.
+
+    listener = socket.create_server(("127.0.0.1", 0))
+    port = listener.getsockname()[1]
+    host = dist.TCPStore("127.0.0.1", port, is_master=True, master_listen_fd=listener.detach())
+    dist.init_process_group("fake", store=dist.TCPStore("127.0.0.1", port), rank=1, world_size=2)
+    del host
+    print(list(TorchLoader(ckptds.read_lines("*.txt").shard(2, 1))), list(DataLoader(range(2), None)))
+"""
+
+
+def test_a_rank_goes_on_after_the_store_has_gone_with_rank_0(tmp_path):
+    (tmp_path / "a.txt").write_text("a\nb\n")
+    command = [sys.executable, "-c", textwrap.dedent(LAST_RANK)]
+    assert subprocess.check_output(command, cwd=tmp_path, text=True, timeout=300) == "['b'] [0, 1]\n"
+
+
 def run_rank(folder, rank):
     """One of two ranks: load what one rank saved, read five batches, save."""
     torch.distributed.init_process_group("gloo", f"file://{folder}/meet", rank=rank, world_size=2)
@@ -220,6 +242,9 @@ def check_that_ranks_compare_their_files(folder, rank):
     def lines():
         return ckptds.read_lines("*.txt")
 
+    def own_disks():
+        return Dataset.partitioned(lambda _: lines().repeat().batch(1), 2).distribute(2, rank)
+
     builds = [
         lambda: lines().batch(2).distribute(2, rank),
         lambda: lines().shard(2, rank),
@@ -230,7 +255,13 @@ def check_that_ranks_compare_their_files(folder, rank):
         Path("a.txt").write_text("1\n2\n")
         assert list(map(ranks_warned, builds)) == [0, 0, 0]
         Path("b.txt" if rank else "b.part").write_text("3\n4\n")
-        assert list(map(ranks_warned, [*builds, lines])) == [1, 1, 1, 0]
+        assert list(map(ranks_warned, [*builds, lines, own_disks])) == [1, 1, 1, 0, 0]
+        if rank == 0:
+            TorchLoader(lines().batch(2).distribute(1, 0))
+        Path("b.txt").write_text("3\n4\n")
+        assert ranks_warned(builds[0]) == 0
+        Path("c.txt").write_text("5\n6\n")
+        assert ranks_warned(builds[0]) == 0
 
 
 def check_that_only_rank_0_need_read(folder, rank):
