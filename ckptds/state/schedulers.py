@@ -8,9 +8,10 @@ from ckptds.common.extras import is_a
 from ckptds.errors import CheckpointWarning
 
 _MISSED = (
-    "the checkpoint was saved at the last batch of epoch {epoch}, before the scheduler {name!r} had taken that epoch's "
-    "step. The loader goes on with the next epoch, so the code after the loop over its batches does not run for this "
-    "one. Move that code into the loop, before the save, under `if loader.position == 0:`, and run it once now."
+    "the checkpoint was saved at the last batch of epoch {epoch}, and the scheduler {name!r} has taken {epoch} steps. "
+    "The loader goes on with the next epoch, so code after the loop over its batches does not run for this one. If the "
+    "scheduler is stepped there, move that code into the loop, before the save, under `if loader.position == 0:`, and "
+    "run it once now. If it is stepped before the save, nothing is wrong."
 )
 
 
