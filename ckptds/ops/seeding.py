@@ -40,9 +40,8 @@ def seed_globals(seed: int) -> None:
 
 def check_reading_ahead(stage: Stage) -> None:
     """Raise now what a seeded map in `stage` would raise at its first element, which may come days into the run."""
-    if not workers.in_worker and any(
-        each.tag == "seeded_map" and not workers.workers_of(each) for each in stage.walk()
-    ):
+    seeded = (each for each in stage.walk() if each.tag == "seeded_map")
+    if not workers.in_worker and not all(map(workers.workers_of, seeded)):
         raise SetupError(f"map: {USE_PROCESSES}.")
 
 
